@@ -24,14 +24,15 @@ from measuring import host_bytes
 from numpy.typing import NDArray
 
 import siftgpu
-from siftgpu.collection import pairs, retrieval
-from siftgpu.collection.ledger import PAIR_BASE
+from siftgpu.collection import pairs
+from siftgpu.collection.executors.worker import Worker
+from siftgpu.collection.outputs.ledger import PAIR_BASE
 from siftgpu.collection.report import Report
+from siftgpu.collection.sources import collect
 from siftgpu.collection.values import Parcel
-from siftgpu.collection.worker import Worker
 from siftgpu.config import make_config
-from siftgpu.gl.thread import cores
-from siftgpu.sources import collect
+from siftgpu.host.ordered import cores
+from siftgpu.retrieval import vlad as retrieval
 
 BEST = 10  # verified pairs of each image that retrieval should keep
 

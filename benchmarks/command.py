@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from measuring import heading, row
 
-from siftgpu.gl.thread import cores
+from siftgpu.host.ordered import cores
 
 
 def _extract(source: Path) -> list[float]:

@@ -11,14 +11,14 @@ from measuring import warm_median
 from numpy.typing import NDArray
 
 from siftgpu.config import make_config
-from siftgpu.extraction import Extraction
+from siftgpu.extraction.extractor import Extraction
+from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.extraction.sizes import Plan
 from siftgpu.gl.commands import EVERYTHING, Commands
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import open_device
 from siftgpu.gl.program import Program
 from siftgpu.gl.resources import Buffer, Fence, HostBuffer
-from siftgpu.pipeline import Pipeline
-from siftgpu.plan import Plan
 
 
 class Profile(NamedTuple):

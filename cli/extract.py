@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
-from siftgpu.batch import Done, fill
-from siftgpu.collection.worker import start
+from siftgpu.collection.batch import Done, fill
+from siftgpu.collection.executors.worker import start
+from siftgpu.collection.outputs.folder import Store
+from siftgpu.collection.sources import Failure, collect
 from siftgpu.config import make_config
 from siftgpu.formats import SUFFIXES
-from siftgpu.sources import Failure, collect
-from siftgpu.store import Store
 
 from . import terminal
 from .jobs import ray_option

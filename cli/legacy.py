@@ -15,8 +15,8 @@ import numpy as np
 from siftgpu.config import Config, Tuning
 from siftgpu.errors import ArgumentError, FileError, SiftError
 from siftgpu.features import Features
-from siftgpu.files import atomic_write
 from siftgpu.formats import siftgpu_binary, siftgpu_text
+from siftgpu.host.files import atomic_write
 from siftgpu.images import read_image
 from siftgpu.sift import Sift
 

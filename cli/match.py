@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 import siftgpu
-from siftgpu import matchfile
+from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.formats import is_feature_file
+from siftgpu.formats import matches as matchfile
 from siftgpu.images import read_image
-from siftgpu.summary import Summary
 
 from . import terminal
 from .options import (
@@ -78,7 +78,7 @@ def command(
     if output:
         matchfile.write(output, a, b, matches, geometry)
     if draw:
-        from siftgpu.drawing import draw_matches, save_picture
+        from siftgpu.viewer.drawing import draw_matches, save_picture
 
         title = f"{paths[0].name} and {paths[1].name}: {verdict}"
         pair = [images[path] for path in paths]

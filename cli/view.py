@@ -47,8 +47,8 @@ def command(
     options: dict[str, Any],
 ) -> None:
     """Look at keypoints, matches and the scale space. The window lists its keys."""
-    from siftgpu.drawing import save_picture
     from siftgpu.viewer import output as outputs
+    from siftgpu.viewer.drawing import save_picture
     from siftgpu.viewer.scene import Scene, View
     from siftgpu.viewer.viewer import Viewer
 

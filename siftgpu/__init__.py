@@ -9,7 +9,7 @@ from siftgpu.collection import to_colmap, to_hloc
 from siftgpu.errors import SiftError, SiftWarning
 from siftgpu.features import Features, Geometry, Matches
 from siftgpu.formats import load
-from siftgpu.geometry import verify
+from siftgpu.geometry.verification import verify
 from siftgpu.gl.discovery import Device, devices
 from siftgpu.matching.pair import match
 from siftgpu.opencv import SIFT_create

@@ -131,3 +131,8 @@ class Geometry:
     matrix: NDArray[np.float64] | None  # 3x3; None if the matches support no model
     inliers: Matches
     max_error: float  # pixels: Sampson distance for F, transfer distance in image 2 for H
+
+
+def is_inlier(matches: Matches, geometry: Geometry) -> NDArray[np.bool_]:
+    """For each match that was verified. No two may share a feature of the first image."""
+    return np.isin(matches.pairs[:, 0], geometry.inliers.pairs[:, 0])

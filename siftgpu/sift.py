@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike
 
 from siftgpu.config import DEFAULT_PRESET, Config, Options, make_config
 from siftgpu.errors import ArgumentError, ContextLostError, SiftError
-from siftgpu.extraction import Extraction
+from siftgpu.extraction.extractor import Extraction
+from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.extraction.streaming import Input, stream
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import open_device
 from siftgpu.gl.thread import is_forked_child
 from siftgpu.images import ImageSource
-from siftgpu.pipeline import Pipeline
-from siftgpu.streaming import Input, stream
 
 Masks = Iterable["ImageSource | None"] | None
 

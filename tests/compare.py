@@ -3,8 +3,8 @@
 import numpy as np
 
 from siftgpu.config import make_config
+from siftgpu.extraction.pipeline import scale_space
 from siftgpu.images import read_image
-from siftgpu.pipeline import scale_space
 
 ARRAYS = "keypoints", "descriptors", "response", "sign", "affine"
 

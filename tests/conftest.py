@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.gl import discovery
-from siftgpu.pipeline import Pipeline
 
 pytest.register_assert_rewrite("tests.compare", "tests.processes")
 

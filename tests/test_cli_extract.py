@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu import batch
+from siftgpu.collection import batch
+from siftgpu.collection.outputs.folder import Store
+from siftgpu.collection.sources import collect
+from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.formats import SUFFIXES
-from siftgpu.sources import collect
-from siftgpu.store import Store
-from siftgpu.summary import Summary
 from tests.commands import run, save, texture
 
 

@@ -245,7 +245,7 @@ def test_odd_names_stay_text(tmp_path, capsys):
 KILLED_AT_A_RESULT = """
 import itertools, os, signal, sys
 from siftgpu.cli import main
-from siftgpu.collection.ledger import Ledger
+from siftgpu.collection.outputs.ledger import Ledger
 
 results = itertools.count(1)
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from siftgpu.copying import busy, copy
+from siftgpu.host.copying import busy, copy
 
 VIEWS = {
     "whole": lambda a: a,

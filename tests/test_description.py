@@ -7,7 +7,7 @@ import pytest
 
 import siftgpu
 from siftgpu import Sift
-from siftgpu.stages import describe as stage
+from siftgpu.extraction.stages import describe as stage
 
 from .compare import angle_between, cosines, interior, levels_of
 from .reference import descriptor, shape

@@ -5,8 +5,9 @@ import PIL.Image
 import PIL.ImageOps
 import pytest
 
-from siftgpu import Features, Geometry, Matches, drawing
+from siftgpu import Features, Geometry, Matches
 from siftgpu.images import Image
+from siftgpu.viewer import drawing
 
 
 def spot(orientation=1):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from siftgpu import Features, Matches, SiftError
-from siftgpu.geometry import verify
+from siftgpu.geometry.verification import verify
 
 MODELS = ["fundamental", "homography"]
 H = np.array([[0.9, -0.2, 40], [0.15, 1.05, -12], [1e-4, -2e-4, 1]])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.collection.hloc import HlocFolder
+from siftgpu.collection.outputs.hloc import HlocFolder
 from tests.commands import run, save, texture
 from tests.photosets import FLAGS, OPTIONS, strip
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from siftgpu import Sift
-from siftgpu.plan import Density, Plan
+from siftgpu.extraction.sizes import Density, Plan
 
 from .compare import assert_same
 from .scenes import clouds, lattice, photo

@@ -14,8 +14,8 @@ import pytest
 import ray
 
 import siftgpu
-from siftgpu.collection.cluster import assigned_device
-from siftgpu.collection.connection import connected
+from siftgpu.collection.executors.cluster import assigned_device
+from siftgpu.collection.executors.connection import connected
 from siftgpu.collection.job import Job
 from siftgpu.collection.report import Watcher
 from siftgpu.config import make_config

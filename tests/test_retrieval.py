@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.collection import retrieval
+from siftgpu.retrieval import vlad as retrieval
 from tests.commands import save, texture
 from tests.photosets import OPTIONS
 

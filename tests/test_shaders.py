@@ -9,16 +9,17 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu import Sift, pipeline, shaderbag
+from siftgpu import Sift, shaderbag
 from siftgpu.config import PRESETS, make_config
 from siftgpu.errors import ShaderError
+from siftgpu.extraction import pipeline
+from siftgpu.extraction.atlas import Piece, lay_out, octave_range
+from siftgpu.extraction.sizes import Density, Plan
+from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.resources import Buffer
-from siftgpu.layout import Piece, lay_out, octave_range
 from siftgpu.matching.matcher import Matcher, Stored, arrange, stored_bytes
 from siftgpu.matching.rules import Rules
-from siftgpu.plan import Density, Plan
 from siftgpu.shaderbag import ShaderBag
-from siftgpu.stages.recording import Recording
 
 from . import glsl
 from .compare import assert_same

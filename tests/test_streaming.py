@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu import Sift, streaming
+from siftgpu import Sift
+from siftgpu.extraction import streaming
 
 from .commands import save
 from .compare import assert_same

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu import Sift, tiling, workspace
+from siftgpu import Sift
 from siftgpu.config import make_config
 from siftgpu.errors import OutOfMemoryError
-from siftgpu.layout import Piece, lay_out, octave_range
-from siftgpu.plan import Density, Plan
+from siftgpu.extraction import buffers as workspace
+from siftgpu.extraction import tiling
+from siftgpu.extraction.atlas import Piece, lay_out, octave_range
+from siftgpu.extraction.sizes import Density, Plan
 
 from .compare import assert_same
 from .scenes import clouds, lattice, photo

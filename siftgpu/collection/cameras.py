@@ -10,9 +10,9 @@ import PIL.ExifTags
 import PIL.Image
 import pycolmap
 
+from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Camera
 from siftgpu.errors import SiftWarning
-from siftgpu.sources import Source
 
 _Tag = PIL.ExifTags.Base
 _SIMPLE_RADIAL = 2

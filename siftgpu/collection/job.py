@@ -11,15 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from siftgpu.collection import pairs, worker
+from siftgpu.collection import pairs
+from siftgpu.collection.executors import worker
 from siftgpu.collection.extras import require
-from siftgpu.collection.ledger import Ledger
+from siftgpu.collection.outputs.ledger import Ledger
 from siftgpu.collection.report import Report, Watcher
+from siftgpu.collection.sources import Failure, Source, collect
 from siftgpu.collection.values import Pair
 from siftgpu.config import Config
 from siftgpu.errors import ArgumentError, FileError, SiftError
 from siftgpu.features import DESCRIPTOR_SIZE, Floats
-from siftgpu.sources import Failure, Source, collect
 
 PathLike = str | os.PathLike[str]
 Pairs = Callable[[], Iterator[Pair]]  # gives the same pairs each time
@@ -53,7 +54,7 @@ class Job:
         with ExitStack() as stack:
             with self._report.stage("start"):
                 require("pycolmap", "colmap")
-                from siftgpu.collection.colmap import ColmapDatabase
+                from siftgpu.collection.outputs.colmap import ColmapDatabase
 
                 self._start(stack)
                 settings = self._config.recorded() | {"single_camera": bool(single_camera)}
@@ -69,7 +70,7 @@ class Job:
         with ExitStack() as stack:
             with self._report.stage("start"):
                 require("h5py", "hloc")
-                from siftgpu.collection.hloc import LEDGER, HlocFolder
+                from siftgpu.collection.outputs.hloc import LEDGER, HlocFolder
 
                 self._start(stack)
                 ledger = stack.enter_context(
@@ -161,7 +162,7 @@ class Job:
         )
 
     def _retrieve(self, ledger: Ledger, images: list[int]) -> Pairs:
-        from siftgpu.collection import retrieval
+        from siftgpu.retrieval import vlad as retrieval
 
         if len(images) <= retrieval.NEIGHBOURS + 1:
             return partial(pairs.exhaustive, images)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
+from siftgpu.collection.sources import Failure
 from siftgpu.collection.values import Matched
 from siftgpu.errors import SiftWarning
 from siftgpu.features import Features
-from siftgpu.sources import Failure
 
 
 @dataclass

@@ -9,9 +9,9 @@ import numpy as np
 
 from siftgpu.errors import ArgumentError, FileError
 from siftgpu.features import Features
-from siftgpu.files import atomic_write
 from siftgpu.formats import colmap, lowe, npz, siftgpu_binary, siftgpu_text, visualsfm
 from siftgpu.formats.records import MalformedError
+from siftgpu.host.files import atomic_write
 
 _MODULES = {
     "npz": npz,

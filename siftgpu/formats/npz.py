@@ -18,8 +18,8 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from siftgpu.features import Features
-from siftgpu.files import atomic_write
 from siftgpu.formats.records import MalformedError, require_all
+from siftgpu.host.files import atomic_write
 
 SUFFIX = ".npz"
 MAGIC = b"PK\x03\x04"

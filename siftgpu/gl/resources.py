@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from siftgpu.copying import copy
 from siftgpu.errors import ContextLostError, DeviceError
 from siftgpu.gl import api
 from siftgpu.gl.context import Context
+from siftgpu.host.copying import copy
 
 ALIGNMENT = 256  # of a bound range's offset: the most that a driver may ask for
 

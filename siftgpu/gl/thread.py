@@ -15,11 +15,6 @@ T = TypeVar("T")
 _owner: int | None = None  # the process that first used a driver
 
 
-def cores() -> int:
-    """Those that this process may run on, which in a container can be few of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def is_forked_child() -> bool:
     return _owner is not None and _owner != os.getpid()
 

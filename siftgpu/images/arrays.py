@@ -93,7 +93,7 @@ def _float_grey(
         if missing.any():
             grey[rows][missing], holes = np.nan, True
     if holes:
-        from siftgpu.images.holes import fill_holes
+        from siftgpu.images.inpaint import fill_holes
 
         fill_holes(grey, default)
     return grey

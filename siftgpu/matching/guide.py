@@ -8,7 +8,7 @@ import numpy as np
 
 from siftgpu.errors import ArgumentError
 from siftgpu.features import Floats, Geometry
-from siftgpu.geometry import SAMPLE_SIZES
+from siftgpu.geometry.verification import SAMPLE_SIZES
 
 
 class Guide(NamedTuple):

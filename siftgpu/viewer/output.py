@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import closing
 
-from siftgpu.drawing import Bytes
 from siftgpu.gl.discovery import open_device
 from siftgpu.gl.viewport import Painter, Window
+from siftgpu.viewer.drawing import Bytes
 from siftgpu.viewer.frame import Frame
 from siftgpu.viewer.viewer import Viewer
 

@@ -12,15 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import siftgpu
-from siftgpu import drawing
+from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.errors import ArgumentError
-from siftgpu.extraction import Extraction
-from siftgpu.features import Features, Floats, Geometry, Matches
-from siftgpu.geometry import is_inlier
+from siftgpu.extraction.extractor import Extraction
+from siftgpu.extraction.pipeline import scale_space
+from siftgpu.features import Features, Floats, Geometry, Matches, is_inlier
 from siftgpu.images import Image
-from siftgpu.pipeline import scale_space
-from siftgpu.summary import Summary
+from siftgpu.viewer import drawing
 from siftgpu.viewer.frame import Layer, Style, corners_of, segments
 
 _SHEET = 1000  # the longest side of an image on the sheet

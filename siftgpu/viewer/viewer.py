@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from siftgpu import drawing
 from siftgpu.errors import ArgumentError
+from siftgpu.viewer import drawing
 from siftgpu.viewer.frame import Frame
 from siftgpu.viewer.scene import Scene, View
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from siftgpu.features import Features, Geometry, Matches
-from siftgpu.files import atomic_write
-from siftgpu.geometry import is_inlier
+from siftgpu.features import Features, Geometry, Matches, is_inlier
+from siftgpu.host.files import atomic_write
 
 
 def write(path: Path, a: Features, b: Features, matches: Matches, geometry: Geometry) -> None:

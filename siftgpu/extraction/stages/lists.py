@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from siftgpu.extraction.sizes import BLOCK_LEAVES
+from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.commands import BUFFERS, GRID_WIDTH
-from siftgpu.plan import BLOCK_LEAVES
 from siftgpu.shaderbag import Constant
-from siftgpu.stages.recording import Recording
 
 CANDIDATE_BITS = -1  # every bit of a leaf from detection
 FEATURE_BITS = 0b1111  # of a tally; see keypoint.glsl

@@ -14,12 +14,12 @@ from typing import ClassVar
 import numpy as np
 
 from siftgpu.collection import cameras
-from siftgpu.collection.ledger import Ledger, pair_id
+from siftgpu.collection.outputs.ledger import Ledger, pair_id
+from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Camera, Matched, View
 from siftgpu.errors import FileError
 from siftgpu.features import Features
 from siftgpu.matching.pair import descriptors_of
-from siftgpu.sources import Source
 
 _MATRIX = "rows INTEGER NOT NULL, cols INTEGER NOT NULL, data BLOB"
 _OF_IMAGE = (

@@ -10,16 +10,16 @@ from functools import lru_cache
 from itertools import tee
 from typing import Protocol
 
-from siftgpu.batch import extract_sources
+from siftgpu.collection.batch import extract_sources
 from siftgpu.collection.extras import require
+from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Library, Matched, Pair, Parcel, TwoView, View
 from siftgpu.config import Config
 from siftgpu.errors import SiftError
 from siftgpu.features import Features, Matches
-from siftgpu.gl.thread import cores
+from siftgpu.host.ordered import cores
 from siftgpu.matching.many import PairMatcher
 from siftgpu.sift import Sift
-from siftgpu.sources import Source
 
 _CACHE_BYTES = 2**29  # of descriptors on the GPU
 _VIEWS = 256  # images whose positions are kept at hand
@@ -104,6 +104,6 @@ def start(config: Config, ray: str | None) -> Workers:
     if ray is None:
         return Worker(config)
     require("ray", "ray")
-    from siftgpu.collection.cluster import Cluster
+    from siftgpu.collection.executors.cluster import Cluster
 
     return Cluster(config, ray)

@@ -16,12 +16,12 @@ from typing import Any, BinaryIO, ClassVar
 import h5py
 import numpy as np
 
-from siftgpu.collection.ledger import PAIR_BASE, Ledger, pair_id
+from siftgpu.collection.outputs.ledger import PAIR_BASE, Ledger, pair_id
+from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Matched, Pair
 from siftgpu.errors import FileError
 from siftgpu.features import Features
 from siftgpu.matching.pair import descriptors_of
-from siftgpu.sources import Source
 
 LEDGER = "siftgpu.db"
 _FILES = ("features.h5", "matches.h5", "pairs.txt")

@@ -10,13 +10,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from siftgpu.collection.outputs.folder import Store
+from siftgpu.collection.sources import Failure, Source
+from siftgpu.collection.summary import Summary
 from siftgpu.errors import FileError, SiftError
 from siftgpu.features import Features
-from siftgpu.files import make_folder
+from siftgpu.host.files import make_folder
 from siftgpu.sift import Sift
-from siftgpu.sources import Failure, Source
-from siftgpu.store import Store
-from siftgpu.summary import Summary
 
 Extractor = Callable[[Sequence[Source]], Iterable[Features | SiftError]]  # lazy, and in order
 

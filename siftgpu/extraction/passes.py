@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from siftgpu.config import Config
+from siftgpu.extraction.atlas import Pair, Piece
 from siftgpu.features import Floats
 from siftgpu.images.image import Image
-from siftgpu.layout import Pair, Piece
 
 # The Keypoint of keypoint.glsl.
 KEYPOINT = np.dtype(

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass, field
 
 from siftgpu.errors import OutOfMemoryError
+from siftgpu.extraction.sizes import Plan
 from siftgpu.gl.commands import Commands
 from siftgpu.gl.context import Context
 from siftgpu.gl.resources import Buffer, HostBuffer, TextureArray, reclaim
-from siftgpu.plan import Plan
 
 DEFAULT_MEMORY = 4 * 2**30  # `max_memory`, unless given: whole images up to 27 megapixels
 _SPARE_SLOTS = 3

@@ -12,9 +12,9 @@ from functools import lru_cache
 import numpy as np
 
 from siftgpu.config import Config
+from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.commands import EVERYTHING, PIXELS
 from siftgpu.shaderbag import Constant
-from siftgpu.stages.recording import Recording
 
 INPUT_BLUR = 0.5  # the sigma that pixels are taken to have
 _SHARED_BYTES = 32768

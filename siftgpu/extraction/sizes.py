@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from siftgpu.config import Config
+from siftgpu.extraction.atlas import CELL, Layout, Pair, Piece, lay_out
+from siftgpu.extraction.passes import KEYPOINT, Task
 from siftgpu.features import DESCRIPTOR_SIZE
 from siftgpu.gl.resources import aligned
 from siftgpu.images.image import LUMA
-from siftgpu.layout import CELL, Layout, Pair, Piece, lay_out
-from siftgpu.task import KEYPOINT, Task
 
 BLOCK_LEAVES = 4096  # histopyramid.glsl
 STATE_BYTES = 36 + 4 * 4096  # state.glsl

@@ -17,11 +17,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Descriptors, Matched, Pair, View
 from siftgpu.errors import FileError
 from siftgpu.features import DESCRIPTOR_SIZE, Features
-from siftgpu.files import make_folder
-from siftgpu.sources import Source
+from siftgpu.host.files import make_folder
 
 VERSION = 1  # of our tables. Later releases must open every earlier one.
 PAIR_BASE = 2147483647  # COLMAP's

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from siftgpu.config import Config
 from siftgpu.errors import ArgumentError, SiftWarning
+from siftgpu.extraction.atlas import Pair, Piece, lay_out
+from siftgpu.extraction.passes import KEYPOINT
 from siftgpu.features import Floats
-from siftgpu.layout import Pair, Piece, lay_out
-from siftgpu.task import KEYPOINT
 
 
 def checked_keypoints(keypoints: ArrayLike) -> Floats:

@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from siftgpu.config import Config
+from siftgpu.extraction.atlas import Piece, octave_range
+from siftgpu.extraction.buffers import Slot, Workspace
+from siftgpu.extraction.passes import Found, Task
+from siftgpu.extraction.sizes import Density, Plan
+from siftgpu.extraction.stages import describe, detect, lists, pyramid
+from siftgpu.extraction.stages.recording import Recording
 from siftgpu.features import Floats
 from siftgpu.gl.commands import EVERYTHING, Commands
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import open_device
 from siftgpu.gl.resources import Buffer, Fence, HostBuffer, Range
 from siftgpu.images.image import Image
-from siftgpu.layout import Piece, octave_range
-from siftgpu.plan import Density, Plan
 from siftgpu.shaderbag import ShaderBag
-from siftgpu.stages import describe, detect, lists, pyramid
-from siftgpu.stages.recording import Recording
-from siftgpu.task import Found, Task
-from siftgpu.workspace import Slot, Workspace
 
 _USUAL = Density()
 

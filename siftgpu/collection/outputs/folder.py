@@ -14,14 +14,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from siftgpu import formats
+from siftgpu.collection.sources import PICTURE_SUFFIX, Source, file_state
+from siftgpu.collection.summary import Summary
 from siftgpu.config import Config
 from siftgpu.errors import FileError
 from siftgpu.features import Features
-from siftgpu.files import atomic_write
 from siftgpu.formats import npz
+from siftgpu.host.files import atomic_write
 from siftgpu.images import read_image
-from siftgpu.sources import PICTURE_SUFFIX, Source, file_state
-from siftgpu.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Store:
         except OSError as error:
             raise FileError(f"cannot write {path}: {error.strerror}") from error
         if self.draw:
-            from siftgpu.drawing import draw_keypoints, save_picture
+            from siftgpu.viewer.drawing import draw_keypoints, save_picture
 
             limit, auto_range = self.config.max_pixels, self.config.auto_range
             image = read_image(source.path, max_pixels=limit, auto_range=auto_range)

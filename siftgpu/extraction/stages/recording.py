@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from siftgpu.extraction.sizes import Plan
 from siftgpu.gl.commands import Commands, grid
 from siftgpu.gl.resources import Buffer, Range
-from siftgpu.plan import Plan
 from siftgpu.shaderbag import Constant, ShaderBag
 
 

@@ -14,13 +14,13 @@ from typing import Any
 import ray
 from ray.util import ActorPool
 
-from siftgpu.collection.connection import connected
+from siftgpu.collection.executors.connection import connected
+from siftgpu.collection.executors.worker import Worker
+from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Library, Matched, Pair, Parcel
-from siftgpu.collection.worker import Worker
 from siftgpu.config import Config
 from siftgpu.errors import ArgumentError, DeviceError, SiftError, SoftwareRendererWarning
 from siftgpu.features import Features
-from siftgpu.sources import Source
 
 _RETRIES = 3  # of a task whose worker died
 _IN_FLIGHT = 2  # tasks for each actor, so that it does not wait for the writer

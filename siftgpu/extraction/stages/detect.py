@@ -6,11 +6,11 @@ import warnings
 from weakref import WeakSet
 
 from siftgpu.errors import ShaderError, SiftWarning
+from siftgpu.extraction.sizes import Plan
+from siftgpu.extraction.stages.lists import CANDIDATE_BITS
+from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.commands import BUFFERS
-from siftgpu.plan import Plan
 from siftgpu.shaderbag import Constant, ShaderBag
-from siftgpu.stages.lists import CANDIDATE_BITS
-from siftgpu.stages.recording import Recording
 
 _TILE = 64, 32  # pixels that a group of detect.comp covers
 _cannot_refine: WeakSet[ShaderBag] = WeakSet()

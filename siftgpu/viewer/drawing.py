@@ -15,9 +15,8 @@ import PIL.ImageDraw
 import PIL.ImageFont
 from numpy.typing import NDArray
 
-from siftgpu.features import Features, Floats, Geometry, Matches
-from siftgpu.files import atomic_write
-from siftgpu.geometry import is_inlier
+from siftgpu.features import Features, Floats, Geometry, Matches, is_inlier
+from siftgpu.host.files import atomic_write
 from siftgpu.images import Image, grey8
 
 Bytes = NDArray[np.uint8]

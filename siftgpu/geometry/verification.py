@@ -54,11 +54,6 @@ def verify(
     return Geometry(model, None, matches[:0], max_error)
 
 
-def is_inlier(matches: Matches, geometry: Geometry) -> NDArray[np.bool_]:
-    """For each match that was verified. No two may share a feature of the first image."""
-    return np.isin(matches.pairs[:, 0], geometry.inliers.pairs[:, 0])
-
-
 def _points(name: str, features: Features, rows: NDArray[np.int32]) -> Doubles:
     if not isinstance(features, Features):
         raise ArgumentError(f"{name} must be Features, not {type(features).__name__}")

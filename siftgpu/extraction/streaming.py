@@ -11,12 +11,12 @@ from functools import cache
 
 import numpy as np
 
-from siftgpu.copying import busy
 from siftgpu.errors import SiftError
-from siftgpu.extraction import Extraction
+from siftgpu.extraction.extractor import Extraction
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
-from siftgpu.gl.thread import cores
+from siftgpu.host.copying import busy
+from siftgpu.host.ordered import cores
 from siftgpu.images import ImageSource
 
 Input = tuple[ImageSource, "ImageSource | None"]  # an image and its mask

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from siftgpu.config import Config
+from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.commands import BUFFERS, NOTHING
 from siftgpu.shaderbag import Constant
-from siftgpu.stages.recording import Recording
 
 _SHAPE = {"WINDOW": 4.0, "ITERATIONS": 3, "FINER": 1, "MAX_STRETCH": 4.0}
 _POOLED_DOMAINS = (0.5, 0.71, 1.0, 1.41, 2.0)  # relative sizes of the descriptor's window

@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 
 from siftgpu.config import Config
 from siftgpu.errors import OutOfMemoryError
+from siftgpu.extraction.atlas import octave_range
+from siftgpu.extraction.given_keypoints import Given, checked_keypoints
+from siftgpu.extraction.passes import Found, Task
+from siftgpu.extraction.pipeline import Pipeline, Run
+from siftgpu.extraction.tiling import Work, run_tiled
 from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
-from siftgpu.given import Given, checked_keypoints
 from siftgpu.gl.context import Context
 from siftgpu.gl.thread import Job
 from siftgpu.images import ImageSource, read_image, read_mask
 from siftgpu.images.image import Image, luma, strips
-from siftgpu.layout import octave_range
-from siftgpu.pipeline import Pipeline, Run
-from siftgpu.task import Found, Task
-from siftgpu.tiling import Work, run_tiled
 
 
 def _shrunk(image: Image, max_size: int | None) -> Image:

@@ -19,15 +19,15 @@ from numpy.typing import NDArray
 
 from siftgpu.config import Config
 from siftgpu.errors import OutOfMemoryError
+from siftgpu.extraction.atlas import CELL, Pair, Piece, lay_out
+from siftgpu.extraction.buffers import DEFAULT_MEMORY
+from siftgpu.extraction.given_keypoints import Given
+from siftgpu.extraction.passes import Found, Mask, Task
+from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.extraction.stages import describe, pyramid
 from siftgpu.features import Floats
-from siftgpu.given import Given
 from siftgpu.gl.context import Context
 from siftgpu.images.image import Image
-from siftgpu.layout import CELL, Pair, Piece, lay_out
-from siftgpu.pipeline import Pipeline
-from siftgpu.stages import describe, pyramid
-from siftgpu.task import Found, Mask, Task
-from siftgpu.workspace import DEFAULT_MEMORY
 
 _TILE_MEMORY = 1_500_000_000  # larger tiles would be no faster
 _LEAST_CORE = 32  # pixels across what a tile owns, in its coarsest octave

@@ -1,0 +1,1 @@
+"""Who does a collection's work: this process, or a Ray cluster."""

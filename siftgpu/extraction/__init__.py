@@ -1,0 +1,1 @@
+"""From pixels to features. `pipeline` chains the stages on the GPU."""

@@ -1,0 +1,1 @@
+"""The stages of extraction. Each records its dispatches; `pipeline` chains them."""

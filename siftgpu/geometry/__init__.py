@@ -1,0 +1,1 @@
+"""Two-view geometry: the model that most matches agree on."""

@@ -1,0 +1,1 @@
+"""What every part needs of the computer: files, threads and copies."""

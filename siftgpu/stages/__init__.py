@@ -1,1 +1,0 @@
-"""The stages of extraction. Each records its dispatches; `siftgpu.pipeline` chains them."""
