@@ -1,5 +1,5 @@
 // arrange.comp: descriptors in the form that match.comp reads fastest.
-// Dispatch: one group for each tile of 128 of the arguments.x descriptors.
+// Dispatch: one group for each tile of 128 of the `count` descriptors.
 // Reads:    source[], 128 bytes each, perhaps in host memory.
 // Writes:   target[]: for each tile 33 lines of 128 words. Line i < 32 holds word i of each
 //           descriptor, and line 32 the squared norm of its bytes less 128, as a float.
@@ -8,13 +8,13 @@
 layout(local_size_x = 256) in;
 layout(std430, binding = 6) readonly buffer Source { uvec4 source[]; };
 layout(std430, binding = 7) writeonly buffer Target { uint target[]; };
-uniform ivec4 arguments;
+uniform uint count;
 
 shared uint words[128][33];  // padded against bank conflicts
 
 void main() {
     uint thread = gl_LocalInvocationIndex, tile = gl_WorkGroupID.x;
-    uint present = uint(arguments.x) - 128u * tile;
+    uint present = count - 128u * tile;
     for (uint i = thread; i < 1024u; i += 256u) {
         uvec4 four = uvec4(0x80808080u);
         if (i / 8u < present) four = source[1024u * tile + i];

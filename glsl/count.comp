@@ -1,6 +1,6 @@
 // count.comp: builds the histogram pyramid upward.
 // Dispatch: one group for each block of 4096 leaves that there may be.
-// Reads:    leaves[]: arguments.x words from detect.comp or, with FEATURES, one for each candidate.
+// Reads:    leaves[]: leaf_words words from detect.comp or, with FEATURES, one for each candidate.
 // Writes:   blocks[], state.
 #include "finale.glsl"
 #include "grid.glsl"
@@ -8,7 +8,7 @@
 #include "plan.glsl"
 
 layout(local_size_x = 256) in;
-uniform ivec4 arguments;
+uniform uint leaf_words;
 
 void publish(uint total) {
 #if FEATURES
@@ -21,7 +21,7 @@ void publish(uint total) {
 
 void main() {
     uint thread = gl_LocalInvocationIndex, block = group_index();
-    uint words = FEATURES == 1 ? min(state.candidate_count, uint(arguments.x)) : uint(arguments.x);
+    uint words = FEATURES == 1 ? min(state.candidate_count, leaf_words) : leaf_words;
     uint count = (words + 4095u) / 4096u, sum = 0u;
     for (uint i = 0u; i < 4u; ++i) {
         uint first = (block * 256u + thread) * 16u + 4u * i;

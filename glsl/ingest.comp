@@ -1,7 +1,7 @@
 // ingest.comp: the caller's pixels become grey floats.
-// Dispatch: one group for each 1024 pixels, from pixel arguments.x up to pixel arguments.y.
+// Dispatch: one group for each 1024 pixels.
 // Reads:    pixels[], rows packed without padding; CHANNELS samples of SAMPLE_BYTES each.
-// Writes:   layer arguments.z, at the texture's corner.
+// Writes:   `layer`, at the texture's corner.
 // The pixels may lie in host memory, so each word is read once, by neighbouring threads.
 #include "grid.glsl"
 #include "plan.glsl"
@@ -9,7 +9,8 @@
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer Pixels { uvec4 pixels[]; };
 layout(r32f, binding = 0) writeonly uniform image2DArray target;
-uniform ivec4 arguments;
+uniform uint pixel_count;
+uniform int layer;
 
 const uint VECTORS = 64u * uint(CHANNELS * SAMPLE_BYTES);
 shared uint words[4u * VECTORS];
@@ -24,16 +25,16 @@ float read_sample(uint index) {
 }
 
 void main() {
-    uint first = uint(arguments.x) + group_index() * 1024u, end = uint(arguments.y);
+    uint first = group_index() * 1024u;
     uint thread = gl_LocalInvocationIndex;
-    for (uint i = thread; i < VECTORS && first < end; i += 256u) {
+    for (uint i = thread; i < VECTORS && first < pixel_count; i += 256u) {
         uvec4 four = pixels[first / 1024u * VECTORS + i];
         words[4u * i] = four.x, words[4u * i + 1u] = four.y;
         words[4u * i + 2u] = four.z, words[4u * i + 3u] = four.w;
     }
     barrier();
 
-    for (uint i = thread; i < 1024u && first + i < end; i += 256u) {
+    for (uint i = thread; i < 1024u && first + i < pixel_count; i += 256u) {
         uint from = i * uint(CHANNELS);
         precise float grey = plan.luma.w + plan.luma.x * read_sample(from);
 #if CHANNELS >= 3
@@ -41,7 +42,7 @@ void main() {
         grey += plan.luma.z * read_sample(from + 2u);
 #endif
         uint width = uint(plan.source_size.x);
-        ivec3 place = ivec3((first + i) % width, (first + i) / width, arguments.z);
+        ivec3 place = ivec3((first + i) % width, (first + i) / width, layer);
         imageStore(target, place, vec4(clamp(grey, plan.luma_range.x, plan.luma_range.y)));
     }
 }

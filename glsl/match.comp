@@ -1,8 +1,8 @@
 // match.comp: exact squared distances between two sets of descriptors, reduced to the best two of
 // each row and each column. The matrix is never stored.
-// Dispatch: one group for each tile of 128 rows and 128 columns. From tile arguments.zw on, in
+// Dispatch: one group for each tile of 128 rows and 128 columns. From tile full_tiles on, in
 //           either direction, there is padding.
-// Reads:    first[] (rows) and second[] (columns, numbered from arguments.x), from arrange.comp.
+// Reads:    first[] (rows) and second[] (columns, numbered from first_column), from arrange.comp.
 // Writes:   rows[], columns[].
 // Each thread holds 8x8 distances. All sums are integers under 2^24, so
 // float32 is exact. With a GUIDE, pairs that the geometry forbids count as infinitely far.
@@ -11,7 +11,8 @@
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer First { uvec4 first[]; };
 layout(std430, binding = 1) readonly buffer Second { uvec4 second[]; };
-uniform ivec4 arguments;
+uniform uint first_column, slices;
+uniform ivec2 full_tiles;
 
 const float FAR = 16777215.0;  // 2^23 plus the distance that stands for none
 
@@ -112,7 +113,7 @@ Best load_best(uint from) {
 }
 
 void merge_row(uint row, uvec2 best) {
-    uint column = uint(arguments.x) + gl_WorkGroupID.x * 128u + (best.x & 127u);
+    uint column = first_column + gl_WorkGroupID.x * 128u + (best.x & 127u);
     uint distance = best.x & ~511u, key = distance | column & 511u;
     uint before = atomicMin(rows[row].x, key);
     atomicMin(rows[row].w, min(max(before, key), best.y));
@@ -142,7 +143,7 @@ void main() {
     mat4 nw = norms(row, column), ne = norms(row, column + 16u);
     mat4 sw = norms(row + 16u, column), se = norms(row + 16u, column + 16u);
     store_slice(read_line(thread / 64u, thread % 64u), 0u);
-    for (uint slice = 0u; slice < uint(arguments.y); ++slice) {  // 8; a constant would unroll it
+    for (uint slice = 0u; slice < slices; ++slice) {  // 8; a constant would unroll it
         uvec4 next = read_line(min(slice + 1u, 7u) * 4u + thread / 64u, thread % 64u);
         barrier();
         uint rows_from = slice % 2u * 1024u + row, columns_from = slice % 2u * 1024u + 32u + column;
@@ -157,7 +158,7 @@ void main() {
         EACH_ELEMENT(MULTIPLY)
         store_slice(next, slice + 1u);
     }
-    if (GUIDE > 0 || any(greaterThanEqual(ivec2(gl_WorkGroupID.xy), arguments.zw))) {
+    if (GUIDE > 0 || any(greaterThanEqual(ivec2(gl_WorkGroupID.xy), full_tiles))) {
         nw = limited(nw, row, column), ne = limited(ne, row, column + 16u);
         sw = limited(sw, row + 16u, column), se = limited(se, row + 16u, column + 16u);
     }

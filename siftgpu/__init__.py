@@ -10,7 +10,7 @@ from siftgpu.errors import SiftError, SiftWarning
 from siftgpu.features import Features, Geometry, Matches
 from siftgpu.formats import load
 from siftgpu.geometry.verification import verify
-from siftgpu.gl.discovery import Device, devices
+from siftgpu.gl.discovery import Device, devices, release_memory
 from siftgpu.matching.pair import match
 from siftgpu.opencv import SIFT_create
 from siftgpu.sift import Sift, extract
@@ -33,6 +33,7 @@ __all__ = [
     "extract",
     "load",
     "match",
+    "release_memory",
     "to_colmap",
     "to_hloc",
     "verify",

@@ -6,12 +6,13 @@ import pytest
 
 from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.gl import discovery
+from siftgpu.gl.memory import Memory
 
 pytest.register_assert_rewrite("tests.compare", "tests.processes")
 
 
 def _release(context):
-    context.call(lambda: context.resident(Pipeline).workspace.release())
+    context.call(lambda: context.resident(Memory).release())
 
 
 @pytest.fixture

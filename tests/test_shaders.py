@@ -71,10 +71,8 @@ def record_extraction(ledger, config, size=(640, 480), pixel=(1, 1), tile=False)
 
 
 def record_matching(ledger, lengths, guide=0):
-    matcher = Matcher(SimpleNamespace(resident=lambda kind: ledger))
-    for name, length in zip(("rowguides", "columnguides"), lengths, strict=True):
-        matcher._buffers[name] = storage(16 * length + 4096)
-    matcher._buffers["keys"] = storage(2**40)
+    matcher = object.__new__(Matcher)
+    matcher.shaders, matcher.scratch = ledger, SimpleNamespace(room=lambda *_: storage(2**40))
     sides = [Stored(storage(stored_bytes(length)), length) for length in lengths]
     for side in sides:
         arrange(ledger, ledger, storage(128 * side.length).part(), side)

@@ -9,6 +9,7 @@ from siftgpu.errors import OutOfMemoryError
 from siftgpu.extraction.sizes import Plan
 from siftgpu.gl.commands import Commands
 from siftgpu.gl.context import Context
+from siftgpu.gl.memory import Memory
 from siftgpu.gl.resources import Buffer, HostBuffer, TextureArray, reclaim
 
 DEFAULT_MEMORY = 4 * 2**30  # `max_memory`, unless given: whole images up to 27 megapixels
@@ -41,6 +42,8 @@ class Workspace:
         self._last: Plan | None = None
         self._spare: list[Slot] = []
         self._busy: set[Slot] = set()
+        self._memory = context.resident(Memory)
+        self._memory.register(self)
 
     @property
     def bytes_held(self) -> int:
@@ -61,6 +64,7 @@ class Workspace:
 
     def reserve(self, plan: Plan) -> Slot:
         """Make room for a plan, and lend a slot until it is given back."""
+        self._memory.use(self)
         if self._spare and plan is self._last:  # nothing has changed since it was found to fit
             ready = self._spare[-1]
             if ready.generation == self._generation and plan in ready.recorded:
@@ -131,6 +135,7 @@ class Workspace:
                 self.release()
                 shape = needed
 
+        self._memory.make_room(plan.total_bytes, self)
         self._generation += 1
         if self.texture and self.texture.shape != shape:
             self.release()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,6 @@ from siftgpu.extraction.pipeline import Pipeline, Run
 from siftgpu.extraction.tiling import Work, run_tiled
 from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
 from siftgpu.gl.context import Context
-from siftgpu.gl.thread import Job
 from siftgpu.images import ImageSource, read_image, read_mask
 from siftgpu.images.image import Image, luma, strips
 
@@ -62,7 +62,7 @@ class Extraction:
         enlarge = width / max(self._size[0], 1), height / max(self._size[1], 1)
         self.work = Work(config, image, octave_range(self._size, config), allowed, enlarge)
         self._run: Run | None = None
-        self._collecting: Job[Found] | None = None
+        self._collecting: Future[Found] | None = None
         self._result: tuple[Found, int] | None = None
 
     def start(self, context: Context, previous: Extraction | None) -> None:

@@ -23,7 +23,9 @@ CONTEXT_LOST = 0x0507
 COPY_WRITE_BUFFER = 0x8F37
 DYNAMIC_COPY = 0x88EA
 EXTENSIONS = 0x1F03
+GPU_MEMORY_INFO_CURRENT_AVAILABLE_VIDMEM_NVX = 0x9049
 LINK_STATUS = 0x8B82
+LOCATION = 0x930E
 MAP_COHERENT_BIT = 0x0080
 MAP_PERSISTENT_BIT = 0x0040
 MAP_READ_BIT = 0x0001
@@ -48,10 +50,13 @@ SYNC_FLUSH_COMMANDS_BIT = 0x0001
 SYNC_GPU_COMMANDS_COMPLETE = 0x9117
 TEXTURE_2D_ARRAY = 0x8C1A
 TEXTURE_FETCH_BARRIER_BIT = 0x0008
+TEXTURE_FREE_MEMORY_ATI = 0x87FC
 TEXTURE_MAG_FILTER = 0x2800
 TEXTURE_MIN_FILTER = 0x2801
 TIMEOUT_EXPIRED = 0x911B
 TIMESTAMP = 0x8E28
+TYPE = 0x92FA
+UNIFORM = 0x92E1
 UNIFORM_BUFFER = 0x8A11
 UNSIGNED_INT = 0x1405
 VERSION = 0x1F02
@@ -61,6 +66,7 @@ WRITE_ONLY = 0x88B9
 _TYPES: dict[str, Any] = {
     "-": None,
     "b": ctypes.c_ubyte,
+    "f": ctypes.c_float,
     "i": ctypes.c_int,
     "u": ctypes.c_uint,
     "q": ctypes.c_uint64,
@@ -69,6 +75,11 @@ _TYPES: dict[str, Any] = {
     "s": ctypes.c_char_p,
 }
 # The result's type, then the arguments'.
+_UNIFORM_SIGNATURES = {
+    f"Uniform{width}{suffix}": "-i" + suffix[0] * width
+    for width in range(1, 5)
+    for suffix in ("f", "i", "ui")
+}
 _SIGNATURES = {
     "AttachShader": "-uu",
     "BindBuffer": "-uu",
@@ -99,6 +110,7 @@ _SIGNATURES = {
     "GetBufferSubData": "-uzzp",
     "GetError": "u",
     "GetInteger64v": "-up",
+    "GetIntegerv": "-up",
     "GetProgramInfoLog": "-uipp",
     "GetProgramInterfaceiv": "-uuup",
     "GetProgramResourceName": "-uuuipp",
@@ -109,16 +121,16 @@ _SIGNATURES = {
     "GetShaderiv": "-uup",
     "GetString": "su",
     "GetStringi": "suu",
-    "GetUniformLocation": "ius",
     "LinkProgram": "-u",
     "MapBufferRange": "puzzu",
+    "MaxShaderCompilerThreadsARB": "-u",
     "MemoryBarrier": "-u",
     "QueryCounter": "-uu",
     "ShaderSource": "-uipp",
     "TexParameteri": "-uui",
     "TexStorage3D": "-uiuiii",
-    "Uniform4i": "-iiiii",
     "UseProgram": "-u",
+    **_UNIFORM_SIGNATURES,
 }
 if sys.platform == "win32":
     _PROTOTYPE = ctypes.WINFUNCTYPE
@@ -130,7 +142,7 @@ else:
 _QUICK = {
     *("BindBuffer", "BindBufferRange", "BindImageTexture", "BindTexture", "ClearBufferSubData"),
     *("DeleteSync", "DispatchCompute", "FenceSync", "Flush", "GetError", "MemoryBarrier"),
-    *("Uniform4i", "UseProgram"),
+    *("UseProgram", *_UNIFORM_SIGNATURES),
 }
 
 Loader = Callable[[str], int | None]  # an entry point's address by its name

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from siftgpu.gl import api
+from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.program import Program
 from siftgpu.gl.resources import Buffer, Range, TextureArray
 
@@ -15,6 +16,9 @@ PIXELS = api.TEXTURE_FETCH_BARRIER_BIT | api.SHADER_IMAGE_ACCESS_BARRIER_BIT
 BUFFERS = api.SHADER_STORAGE_BARRIER_BIT
 EVERYTHING = api.ALL_BARRIER_BITS
 NOTHING = 0
+
+Block = Buffer | Range | DeviceArray  # what a program may have as a storage block
+Arguments = Mapping[str, float | tuple[float, ...]]  # values of plain uniforms, by name
 
 GRID_WIDTH = 1024  # groups in a row; a grid's side may be limited to 65,535
 
@@ -60,19 +64,23 @@ class Commands:
         groups: tuple[int, int],
         *,
         then: int,
-        arguments: tuple[int, int, int, int] | None = None,
-        **blocks: Buffer | Range,
+        arguments: Arguments | None = None,
+        **blocks: Block,
     ) -> None:
-        """Run a program, and `then` make its writes visible."""
+        """Run a program, and `then` make its writes visible.
+
+        Arguments and blocks that the program does not use are ignored.
+        """
         gl = self._gl
         self._set("program", gl.UseProgram, program.name)
         for name, point in program.bindings.items():
-            block = blocks[name]
-            part = block.part() if isinstance(block, Buffer) else block
+            part = blocks[name].part()
             where = part.buffer.name, part.offset, part.size
             self._set(point, gl.BindBufferRange, api.SHADER_STORAGE_BUFFER, point, *where)
-        if arguments is not None:
-            self._add(gl.Uniform4i, program.arguments, *arguments)
+        for name, (location, setter) in program.arguments.items():
+            value = (arguments or {})[name]
+            components = value if isinstance(value, tuple) else (value,)
+            self._set((program, name), getattr(gl, setter), location, *components)
         self._add(gl.DispatchCompute, *groups, 1)
         self.dispatches += 1
         self.barrier(then)
@@ -81,8 +89,8 @@ class Commands:
         if bits:
             self._add(self._gl.MemoryBarrier, bits)
 
-    def fill(self, part: Range, word: int) -> None:
-        value = ctypes.byref(ctypes.c_uint(word))
+    def fill(self, block: Block, word: int) -> None:
+        part, value = block.part(), ctypes.byref(ctypes.c_uint(word))
         self._add(self._gl.BindBuffer, api.COPY_WRITE_BUFFER, part.buffer.name)
         self._add(
             self._gl.ClearBufferSubData,

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from siftgpu.errors import ContextLostError, DeviceError, SiftError
 from siftgpu.gl import api, window
 from siftgpu.gl.binding import Binding
-from siftgpu.gl.thread import Job, Worker, refuse_forked_child
+from siftgpu.gl.thread import Worker, refuse_forked_child
 
 T = TypeVar("T")
 _SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "basic render")
@@ -25,7 +27,17 @@ class Traits:
     software: bool
     max_texture_side: int
     max_block_bytes: int  # of one storage buffer, as a program sees it
-    maps_persistently: bool  # ARB_buffer_storage, the only extension in use
+    maps_persistently: bool  # ARB_buffer_storage
+    free_bytes: int | None  # when the device was opened; None if the driver does not tell
+
+
+def _free_bytes(gl: api.Api, extensions: set[bytes]) -> int | None:
+    kibibytes = (ctypes.c_int * 4)()  # ATI's query gives four figures, of which the total is first
+    if b"GL_NVX_gpu_memory_info" in extensions:
+        gl.GetIntegerv(api.GPU_MEMORY_INFO_CURRENT_AVAILABLE_VIDMEM_NVX, kibibytes)
+    elif b"GL_ATI_meminfo" in extensions:
+        gl.GetIntegerv(api.TEXTURE_FREE_MEMORY_ATI, kibibytes)
+    return 1024 * kibibytes[0] if kibibytes[0] > 0 else None
 
 
 def _read_traits(gl: api.Api) -> Traits:
@@ -35,6 +47,8 @@ def _read_traits(gl: api.Api) -> Traits:
     name = gl.GetString(api.RENDERER).decode()
     extensions = {gl.GetStringi(api.EXTENSIONS, i) for i in range(gl.integer(api.NUM_EXTENSIONS))}
     portable = os.environ.get("SIFTGPU_PORTABLE") == "1"
+    if b"GL_ARB_parallel_shader_compile" in extensions:
+        gl.MaxShaderCompilerThreadsARB(0xFFFFFFFF)  # as many as the driver likes
     return Traits(
         name=name,
         version=version,
@@ -42,6 +56,7 @@ def _read_traits(gl: api.Api) -> Traits:
         max_texture_side=gl.integer(api.MAX_TEXTURE_SIZE),
         max_block_bytes=min(gl.integer(api.MAX_SHADER_STORAGE_BLOCK_SIZE), 2**31 - 1),
         maps_persistently=b"GL_ARB_buffer_storage" in extensions and not portable,
+        free_bytes=_free_bytes(gl, extensions),
     )
 
 
@@ -59,7 +74,9 @@ class Context:
         self._binding: Binding | None = None
         self._kept = True  # current on the private thread
         self._residents: dict[Callable[[Context], Any], Any] = {}
-        self._turn: Any = threading.RLock()  # for its `_is_owned`
+        self.turn = 0  # counts the calls
+        self._lock = threading.Lock()
+        self._borrowers: set[int] = set()  # the threads that hold the lock or wait for it
         self._thread = Worker("siftgpu-gl")
         try:
             self._thread.post(self._open).result()
@@ -83,17 +100,24 @@ class Context:
         found: T = self._residents[kind]
         return found
 
-    def post(self, work: Callable[[], T]) -> Job[T]:
+    def post(self, work: Callable[[], T]) -> Future[T]:
         """Queue work, which may leave the device busy. After a reset it gets a new context."""
         return self._thread.post(lambda: self._on_own_thread(work, keep=True))
 
     def call(self, work: Callable[[], T]) -> T:
         """Do work after all that is queued. Releasing the context waits for the device."""
         refuse_forked_child()
-        if self._binding and self._thread.idle and self._binding.thread_is_free():
-            with self._turn:
+        binding, caller = self._binding, threading.get_ident()
+        if caller in self._borrowers or not (
+            binding and self._thread.idle and binding.thread_is_free()
+        ):
+            return self._hand_over(work, keep=True)
+        try:
+            self._borrowers.add(caller)
+            with self._lock:
                 try:
-                    if not (self._kept or self.lost) and self._binding.bind():
+                    if not (self._kept or self.lost) and binding.bind():
+                        self.turn += 1
                         return work()
                 except BaseException as error:
                     # Ctrl-C or another signal may have cut the work short at any line.
@@ -101,13 +125,15 @@ class Context:
                         self.lost = self.gl.lost = True
                     raise
                 finally:
-                    self._binding.release()
-            return self._hand_over(work, keep=False)
-        return self._hand_over(work, keep=True)
+                    binding.release()
+        finally:
+            self._borrowers.discard(caller)
+        return self._hand_over(work, keep=False)
 
     def can_wait(self) -> bool:
         """Finalizers and signal handlers run amid the work, and at exit, when threads are gone."""
-        return not (self._turn._is_owned() or self._thread.is_current or sys.is_finalizing())
+        amid_work = threading.get_ident() in self._borrowers or self._thread.is_current
+        return not (amid_work or sys.is_finalizing())
 
     def _hand_over(self, work: Callable[[], T], keep: bool) -> T:
         if not self.can_wait():
@@ -118,7 +144,8 @@ class Context:
         return self._thread.post(lambda: self._on_own_thread(work, keep)).result()
 
     def _on_own_thread(self, work: Callable[[], T], keep: bool) -> T:
-        with self._turn:
+        with self._lock:
+            self.turn += 1
             try:
                 if self._binding and not (self._kept or self._binding.bind()):
                     self.lost = self.gl.lost = True

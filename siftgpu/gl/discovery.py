@@ -7,15 +7,17 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 
-from siftgpu.errors import ArgumentError, DeviceError, SoftwareRendererWarning
+from siftgpu.errors import ArgumentError, ContextLostError, DeviceError, SoftwareRendererWarning
 from siftgpu.gl import egl, window
 from siftgpu.gl.api import Loader
 from siftgpu.gl.context import Context
-from siftgpu.gl.thread import claim_process
+from siftgpu.gl.memory import Memory
+from siftgpu.gl.thread import claim_process, is_forked_child
 
 _ADVICE = {
     "darwin": "macOS stops at OpenGL 4.1, which has no compute shaders: use a Linux container.",
@@ -97,6 +99,18 @@ def devices() -> list[Device]:
     if not found:
         raise DeviceError(f"no device with OpenGL 4.3 was found. {_tried()}")
     return found
+
+
+def release_memory() -> None:
+    """Free all the GPU storage that is kept between calls. The next call allocates anew."""
+    for context in [] if is_forked_child() else list(_opened.values()):
+        run = context.call if context.can_wait() else context.post
+        with suppress(ContextLostError):  # the storage went with it
+            run(partial(_release, context))
+
+
+def _release(context: Context) -> None:
+    context.resident(Memory).release()
 
 
 def _matching(wanted: int | str | None) -> Iterator[Context]:

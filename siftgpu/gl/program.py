@@ -1,35 +1,64 @@
-"""A compiled compute program."""
+"""A compute program, and what it must be given to run."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from siftgpu.errors import ShaderError
 from siftgpu.gl import api
 
+# The entry point that sets a uniform of each type, by the number that OpenGL gives the type.
+_SETTERS = {
+    number: f"Uniform{width}{suffix}"
+    for suffix, numbers in (
+        ("f", (0x1406, 0x8B50, 0x8B51, 0x8B52)),
+        ("i", (0x1404, 0x8B53, 0x8B54, 0x8B55)),
+        ("ui", (0x1405, 0x8DC6, 0x8DC7, 0x8DC8)),
+        ("i", (0x8B56, 0x8B57, 0x8B58, 0x8B59)),  # bool
+    )
+    for width, number in enumerate(numbers, 1)
+}
+
+
+class Argument(NamedTuple):
+    """A plain `uniform` of a scalar or vector type."""
+
+    location: int
+    setter: str
+
 
 class Program:
-    """`bindings` has the binding point of each storage block, by the block's name in lower case."""
+    """Making one starts its build, which the driver may do on other threads. `finish` waits."""
 
     def __init__(self, gl: api.Api, source: str) -> None:
-        self._gl = gl
-        shader = gl.made(gl.CreateShader(api.COMPUTE_SHADER), "building a program")
+        self._gl, self.source = gl, source
+        self.bindings: dict[str, int] = {}  # by each storage block's name in lower case
+        self.arguments: dict[str, Argument] = {}  # those that the compiler has kept
+        self._shader = gl.made(gl.CreateShader(api.COMPUTE_SHADER), "building a program")
         self.name = gl.CreateProgram()
+        gl.ShaderSource(self._shader, 1, ctypes.byref(ctypes.c_char_p(source.encode())), None)
+        gl.CompileShader(self._shader)
+        gl.AttachShader(self.name, self._shader)
+        gl.LinkProgram(self.name)
+
+    def finish(self) -> None:
+        """Wait for the build. After a `ShaderError` the program is gone."""
+        gl, shader = self._gl, self._shader
         try:
-            gl.ShaderSource(shader, 1, ctypes.byref(ctypes.c_char_p(source.encode())), None)
-            gl.CompileShader(shader)
             self._require(shader, gl.GetShaderiv, api.COMPILE_STATUS, gl.GetShaderInfoLog)
-            gl.AttachShader(self.name, shader)
-            gl.LinkProgram(self.name)
             self._require(self.name, gl.GetProgramiv, api.LINK_STATUS, gl.GetProgramInfoLog)
         except ShaderError:
             gl.DeleteProgram(self.name)
             raise
         finally:
             gl.DeleteShader(shader)
-        self.bindings = self._storage_blocks()
-        self.arguments: int = gl.GetUniformLocation(self.name, b"arguments")
+        for label, (point,) in self._resources(api.SHADER_STORAGE_BLOCK, api.BUFFER_BINDING):
+            self.bindings[label.lower()] = point
+        for label, (location, kind) in self._resources(api.UNIFORM, api.LOCATION, api.TYPE):
+            if location >= 0 and kind in _SETTERS:  # neither a block's member nor a sampler
+                self.arguments[label] = Argument(location, _SETTERS[kind])
 
     def _require(
         self, name: int, query: Callable[..., None], status: int, read_log: Callable[..., None]
@@ -42,14 +71,12 @@ class Program:
             read_log(name, len(log), None, log)
             raise ShaderError(log.value.decode(errors="replace"))
 
-    def _storage_blocks(self) -> dict[str, int]:
-        gl, kind = self._gl, api.SHADER_STORAGE_BLOCK
-        count, point, label = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(64)
-        wanted = ctypes.byref(ctypes.c_uint(api.BUFFER_BINDING))
+    def _resources(self, kind: int, *properties: int) -> Iterator[tuple[str, list[int]]]:
+        gl, length = self._gl, len(properties)
+        count, label = ctypes.c_int(), ctypes.create_string_buffer(64)
+        wanted, values = (ctypes.c_uint * length)(*properties), (ctypes.c_int * length)()
         gl.GetProgramInterfaceiv(self.name, kind, api.ACTIVE_RESOURCES, ctypes.byref(count))
-        bindings = {}
         for index in range(count.value):
+            gl.GetProgramResourceiv(self.name, kind, index, length, wanted, length, None, values)
             gl.GetProgramResourceName(self.name, kind, index, len(label), None, label)
-            gl.GetProgramResourceiv(self.name, kind, index, 1, wanted, 1, None, ctypes.byref(point))
-            bindings[label.value.decode().lower()] = point.value
-        return bindings
+            yield label.value.decode(), list(values)

@@ -73,7 +73,9 @@ class Buffer(_Object):
     def clear(self) -> None:
         self.write(np.zeros(self.size, np.uint8))
 
-    def read_into(self, out: NDArray[Any], offset: int = 0) -> NDArray[Any]:
+    def read(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
+        """A copy of what programs wrote before a fence that has passed."""
+        out = np.empty(shape, dtype)
         self._bind()
         self._gl.GetBufferSubData(api.COPY_WRITE_BUFFER, offset, out.nbytes, out.ctypes.data)
         return out
@@ -84,6 +86,9 @@ class Range:
     buffer: Buffer
     offset: int
     size: int
+
+    def part(self) -> Range:
+        return self
 
 
 class HostBuffer(Buffer):
@@ -119,10 +124,9 @@ class HostBuffer(Buffer):
             super().write(data, offset)
 
     def read(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
-        """A copy of what programs wrote before a fence that has passed."""
         if self._mapped:
             return copy(np.empty(shape, dtype), np.ndarray(shape, dtype, self._memory, offset))
-        return self.read_into(np.empty(shape, dtype), offset)
+        return super().read(shape, dtype, offset)
 
     def words(self, count: int) -> list[int]:
         """The first few 32-bit words."""

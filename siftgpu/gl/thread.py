@@ -6,8 +6,9 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from siftgpu.errors import DeviceError
 
@@ -35,41 +36,21 @@ def claim_process() -> None:
     _owner = os.getpid()
 
 
-class Job(Generic[T]):
-    """A call on its way through the thread. A `Future` would double the cost of a hand-off."""
-
-    __slots__ = ("_call", "_done", "_error", "_value")
-
-    def __init__(self, call: Callable[[], T]) -> None:
-        self._call = call
-        self._error: BaseException | None = None
-        self._done = threading.Lock()
-        self._done.acquire()
-
-    def run(self) -> None:
-        try:
-            self._value = self._call()
-        except BaseException as error:
-            self._error = error
-        del self._call
-
-    def finish(self) -> None:
-        self._done.release()
-
-    def result(self) -> T:
-        refuse_forked_child()
-        with self._done:
-            if self._error is not None:
-                raise self._error
-            return self._value
+class _Pending(Future[T]):
+    def result(self, timeout: float | None = None) -> T:
+        refuse_forked_child()  # where no thread would ever finish it
+        return super().result(timeout)
 
 
 class Worker:
-    """A thread that runs calls one at a time, in the order given."""
+    """A thread that runs calls one at a time, in the order given.
+
+    Unlike a `ThreadPoolExecutor` it still serves while Python exits, and can change its thread.
+    """
 
     def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
-        self._unfinished: set[Job[Any]] = set()
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._unfinished: set[Future[Any]] = set()
         self._start(name)
         atexit.register(self._drain)
 
@@ -97,18 +78,29 @@ class Worker:
 
     def _serve(self) -> None:
         while job := self._jobs.get():
-            job.run()
-            self._unfinished.remove(job)
-            job.finish()
-            del job
+            self._run(*job)
+            del job  # which may hold the caller's image
             if self._renewing:
                 return self._start(self._thread.name)
 
-    def post(self, call: Callable[[], T]) -> Job[T]:
-        job = Job(call)
-        self._unfinished.add(job)
-        self._jobs.put(job)
-        return job
+    def _run(self, future: Future[T], call: Callable[[], T]) -> None:
+        """The thread counts as idle by the time that the result is seen."""
+        if not future.set_running_or_notify_cancel():
+            return self._unfinished.remove(future)
+        try:
+            value = call()
+        except BaseException as error:
+            self._unfinished.remove(future)
+            future.set_exception(error)
+        else:
+            self._unfinished.remove(future)
+            future.set_result(value)
+
+    def post(self, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = _Pending()
+        self._unfinished.add(future)
+        self._jobs.put((future, call))
+        return future
 
     def stop(self) -> None:
         atexit.unregister(self._drain)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Hashable, Iterable
+from concurrent.futures import Future
 from itertools import accumulate, islice
 from typing import Generic, TypeVar
 
@@ -15,7 +16,6 @@ from siftgpu.features import Matches
 from siftgpu.gl.commands import Commands
 from siftgpu.gl.discovery import open_device
 from siftgpu.gl.resources import Buffer, Fence, HostBuffer, aligned
-from siftgpu.gl.thread import Job
 from siftgpu.matching.matcher import PAIR_BYTES, Matcher, Stored, arrange, stored_bytes
 from siftgpu.matching.pair import descriptors_of
 from siftgpu.matching.rules import Rules, no_matches
@@ -48,7 +48,7 @@ class PairMatcher(Generic[Key]):
     def match(self, pairs: Iterable[tuple[Key, Key]]) -> Generator[Matches, None, None]:
         """The matches of each pair, in order. The GPU works one batch ahead of the caller."""
         remaining = iter(pairs)
-        before: Job[list[NDArray[np.int32] | None]] | None = None
+        before: Future[list[NDArray[np.int32] | None]] | None = None
         try:
             while True:
                 batch = list(islice(remaining, _BATCH))
@@ -69,7 +69,7 @@ class PairMatcher(Generic[Key]):
         self._sizes.clear()
         self._context.call(release)
 
-    def _post(self, batch: list[tuple[Key, Key]]) -> Job[list[NDArray[np.int32] | None]]:
+    def _post(self, batch: list[tuple[Key, Key]]) -> Future[list[NDArray[np.int32] | None]]:
         wanted = dict.fromkeys(key for pair in batch for key in pair)
         new = {key: descriptors_of(self._load(key)) for key in wanted if key not in self._sizes}
         self.uploads += len(new)
@@ -93,7 +93,7 @@ class PairMatcher(Generic[Key]):
         for key in dropped:
             self._stored.pop(key).buffer.close()
         offsets = list(accumulate((aligned(each.nbytes) for each in new.values()), initial=0))
-        staging = matcher.room("staging", offsets[-1], HostBuffer)
+        staging = matcher.scratch.room("staging", offsets[-1], HostBuffer)
         commands = Commands(context.gl)
         for (key, descriptors), offset in zip(new.items(), offsets, strict=False):
             length = len(descriptors)
@@ -104,7 +104,7 @@ class PairMatcher(Generic[Key]):
 
         sides = [(self._stored[a], self._stored[b]) for a, b in batch]
         sizes = [aligned(PAIR_BYTES * a.length) if b.length else 0 for a, b in sides]
-        out: HostBuffer = matcher.room("pairs", sum(sizes), HostBuffer)
+        out: HostBuffer = matcher.scratch.room("pairs", sum(sizes), HostBuffer)
         work = list(zip(sides, accumulate(sizes, initial=0), sizes, strict=False))
         for pair, offset, size in work:
             if size:

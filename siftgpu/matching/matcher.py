@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from siftgpu.features import DESCRIPTOR_SIZE, Matches
-from siftgpu.gl.commands import BUFFERS, EVERYTHING, NOTHING, Commands, grid
+from siftgpu.gl.commands import BUFFERS, EVERYTHING, NOTHING, Arguments, Commands, grid
 from siftgpu.gl.context import Context
+from siftgpu.gl.memory import Scratch
 from siftgpu.gl.resources import Buffer, Fence, HostBuffer, Range, aligned
 from siftgpu.matching.guide import Guide
 from siftgpu.matching.rules import Rules
@@ -54,7 +55,7 @@ def arrange(commands: Commands, shaders: ShaderBag, source: Range, target: Store
             shaders.program("arrange"),
             (tiles, 1),
             then=NOTHING,
-            arguments=(length, 0, 0, 0),
+            arguments={"count": length},
             source=source.buffer.part(offset, length * DESCRIPTOR_SIZE),
             target=target.buffer.part(start * _TILE_BYTES, tiles * _TILE_BYTES),
         )
@@ -66,17 +67,8 @@ class Matcher:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.shaders = context.resident(ShaderBag)
-        self._buffers: dict[str, Any] = {}
+        self.scratch = Scratch(context)
         self._recorded: dict[Hashable, Commands] = {}  # a cap makes the same lengths recur
-
-    def room(self, name: str, size: int, kind: type[Buffer] = Buffer) -> Any:
-        """A buffer of at least this size, with any content."""
-        if name not in self._buffers or self._buffers[name].size < size:
-            self._recorded.clear()
-            if name in self._buffers:
-                self._buffers.pop(name).close()
-            self._buffers[name] = kind(self.context, size + size // 4)
-        return self._buffers[name]
 
     def compare(
         self,
@@ -89,7 +81,7 @@ class Matcher:
     ) -> None:
         """Record the writing of pair.comp's rows to `out`. Run them before recording any others."""
         row_bytes, column_bytes = 16 * TILE * first.tiles, 8 * TILE * second.tiles
-        keys: Buffer = self.room("keys", row_bytes + column_bytes)
+        keys: Buffer = self.scratch.room("keys", row_bytes + column_bytes)
         commands.fill(keys.part(0, row_bytes + column_bytes), _NO_KEY)
         commands.barrier(BUFFERS)
         # For each storage block: its bytes, how many of them make a tile, and the side it follows.
@@ -100,7 +92,7 @@ class Matcher:
             "columns": (keys.part(row_bytes, column_bytes), 8 * TILE, 1),
         }
         for side, name in enumerate(_GUIDES if guide else ()):
-            blocks[name] = self._buffers[name].part(), 16 * TILE, side
+            blocks[name] = self.scratch.room(name, 0).part(), 16 * TILE, side
 
         program = self.shaders.program("match", GUIDE=guide, EACH_ELEMENT=range(16))
         for band in product(_bands(first.tiles, _BAND), _bands(second.tiles, _BAND)):
@@ -110,14 +102,18 @@ class Matcher:
             }
             (top, down), (left, across) = band
             full = second.length // TILE - left, first.length // TILE - top
-            arguments = left * TILE, 8, *full
+            arguments: Arguments = {"first_column": left * TILE, "slices": 8, "full_tiles": full}
             commands.dispatch(program, (across, down), then=BUFFERS, arguments=arguments, **parts)
             commands.flush()
         commands.dispatch(
             self.shaders.program("pair"),
             grid(-(-first.length // 256)),
             then=EVERYTHING,
-            arguments=(first.length, *rules.arguments),
+            arguments={
+                "row_count": first.length,
+                "cross_check": rules.arguments[0],
+                "ratio_squared": rules.arguments[1:],
+            },
             rows=blocks["rows"][0],
             columns=blocks["columns"][0],
             pairs=out,
@@ -128,22 +124,24 @@ class Matcher:
     ) -> Matches:
         """For two sets that are not empty."""
         offset = aligned(first.nbytes)
-        staging: HostBuffer = self.room("staging", offset + second.nbytes, HostBuffer)
+        staging: HostBuffer = self.scratch.room("staging", offset + second.nbytes, HostBuffer)
         staging.write(first)
         staging.write(second, offset)
         if guide:
             for name, vectors in zip(_GUIDES, (guide.rows, guide.columns), strict=True):
-                self.room(name, 16 * (len(vectors) + TILE)).write(vectors)
+                self.scratch.room(name, 16 * (len(vectors) + TILE)).write(vectors)
         key = len(first), len(second), rules.arguments, guide.kind if guide else 0
-        if (commands := self._recorded.get(key)) is None:
+        if (commands := self._recorded.get((key, self.scratch.generation))) is None:
             commands, sides = Commands(self.context.gl), []
             for name, side, start in (("first", first, 0), ("second", second, offset)):
-                sides.append(Stored(self.room(name, stored_bytes(len(side))), len(side)))
+                sides.append(Stored(self.scratch.room(name, stored_bytes(len(side))), len(side)))
                 arrange(commands, self.shaders, staging.part(start), sides[-1])
             commands.flush()
-            out = self.room("pairs", PAIR_BYTES * len(first), HostBuffer)
+            out = self.scratch.room("pairs", PAIR_BYTES * len(first), HostBuffer)
             self.compare(commands, sides[0], sides[1], rules, out.part(), key[3])
-            self._recorded = {key: commands}
+            self._recorded = {(key, self.scratch.generation): commands}
         commands.run()
         Fence(self.context).wait("matching")
-        return rules.matches(self._buffers["pairs"].read((len(first), 2), np.int32))
+        return rules.matches(
+            self.scratch.room("pairs", 0, HostBuffer).read((len(first), 2), np.int32)
+        )

@@ -16,7 +16,7 @@ def _count(recording: Recording, leaves: str, words: int, constants: dict[str, C
     groups = -(-words // BLOCK_LEAVES)
     source = recording.blocks[leaves]
     recording.dispatch(
-        "count", constants, groups, then=BUFFERS, arguments=(words, 0, 0, 0), leaves=source
+        "count", constants, groups, then=BUFFERS, arguments={"leaf_words": words}, leaves=source
     )
 
 

@@ -103,7 +103,7 @@ def _blur(
         "EACH_OUTPUT_ROW": range(tile["RUN_HEIGHT"]),
     }
     groups = recording.plan.layout.tiles(octaves, (tile["TILE_WIDTH"], tile["TILE_HEIGHT"]))
-    arguments = octaves.start, octaves.stop, *layers
+    arguments = {"octave_range": (octaves.start, octaves.stop), "layers": layers}
     recording.dispatch("blur", constants, groups, then=PIXELS, arguments=arguments)
 
 
@@ -120,7 +120,7 @@ def build(recording: Recording) -> None:
         {"CHANNELS": plan.channels, "SAMPLE_BYTES": plan.sample_bytes},
         -(-pixels // 1024),
         then=PIXELS,
-        arguments=(0, pixels, grey_layer, 0),
+        arguments={"pixel_count": pixels, "layer": grey_layer},
     )
     commands.stage("octaves")
     if is_image:
@@ -139,4 +139,6 @@ def build(recording: Recording) -> None:
 def export(recording: Recording, octave: int, level: int) -> None:
     width, height = recording.plan.layout.octaves[octave].size
     groups = -(-width * height // 256)
-    recording.dispatch("export", {}, groups, then=EVERYTHING, arguments=(octave, level, 0, 0))
+    recording.dispatch(
+        "export", {}, groups, then=EVERYTHING, arguments={"octave": octave, "layer": level}
+    )

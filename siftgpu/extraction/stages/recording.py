@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from siftgpu.extraction.sizes import Plan
-from siftgpu.gl.commands import Commands, grid
+from siftgpu.gl.commands import Arguments, Commands, grid
 from siftgpu.gl.resources import Buffer, Range
 from siftgpu.shaderbag import Constant, ShaderBag
 
@@ -24,7 +24,7 @@ class Recording:
         groups: int,
         *,
         then: int,
-        arguments: tuple[int, int, int, int] | None = None,
+        arguments: Arguments | None = None,
         **blocks: Buffer | Range,
     ) -> None:
         program = self.shaders.program(source, **constants)

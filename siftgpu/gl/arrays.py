@@ -1,0 +1,60 @@
+"""Arrays that stay on the device. Stages pass them on, and whoever chains the stages downloads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from siftgpu.gl.resources import Buffer, Range
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A packed array in a buffer that it does not own. Its data moves only in a `Context.call`."""
+
+    buffer: Buffer
+    offset: int  # in bytes; a multiple of `ALIGNMENT` if a program is to see the array
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dtype, np.dtype):
+            object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        if self.offset + self.nbytes > self.buffer.size:
+            raise ValueError(f"{self.shape} at {self.offset} exceeds {self.buffer.size} bytes")
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> DeviceArray:
+        start, stop, step = rows.indices(self.shape[0])
+        if step != 1:
+            raise ValueError("a device array is sliced by consecutive rows")
+        row = self.shape[1:]
+        offset = self.offset + start * math.prod(row) * self.dtype.itemsize
+        return DeviceArray(self.buffer, offset, (max(stop - start, 0), *row), self.dtype)
+
+    def part(self) -> Range:
+        """Its bytes, as whole words. OpenGL binds no empty range, so any word stands for none."""
+        size = -(-self.nbytes // 4) * 4
+        return Range(self.buffer, self.offset, size) if size else Range(self.buffer, 0, 4)
+
+    def download(self) -> NDArray[Any]:
+        """A copy. Programs' writes count once an `EVERYTHING` barrier and a fence have passed."""
+        return self.buffer.read(self.shape, self.dtype, self.offset)
+
+    def upload(self, array: ArrayLike) -> None:
+        """In a `HostBuffer`, the device must be done with these bytes."""
+        data = np.asarray(array, self.dtype)
+        if data.shape != self.shape:
+            raise ValueError(f"an array of {data.shape} cannot fill one of {self.shape}")
+        if data.size:
+            self.buffer.write(data, self.offset)
