@@ -27,9 +27,10 @@ import siftgpu
 from siftgpu.collection import pairs
 from siftgpu.collection.executors.worker import Worker
 from siftgpu.collection.outputs.ledger import PAIR_BASE
+from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.report import Report
 from siftgpu.collection.sources import collect
-from siftgpu.collection.values import Parcel
+from siftgpu.collection.values import Parcel, View
 from siftgpu.config import make_config
 from siftgpu.host.ordered import cores
 from siftgpu.retrieval import vlad as retrieval
@@ -112,13 +113,19 @@ def rate(photos: Sequence[Path], scratch: Path, small: bool, verified: int) -> N
     count, width, most = (6, 240, 256) if small else (200, 1440, 8192)
     paths = make_collection(photos, scratch / "images", count, width)
     with siftgpu.Sift(max_features=most, peak_threshold=0) as sift:
-        found = [each.descriptors for each in sift.extract_many(paths)]
-    library = Parcel({i: (rows, None) for i, rows in enumerate(found) if rows is not None})
+        found = list(sift.extract_many(paths))
+    library = Parcel(
+        {
+            i: (f.descriptors, View(None, None, f.image_size, f.xy, f.frames))
+            for i, f in enumerate(found)
+        }
+    )
     lengths = [len(library.descriptors(image)) for image in range(count)]
     with closing(Worker(make_config())) as worker:
-        list(worker.match([(0, 1)], library))  # compiles the kernels
+        list(worker.match([(0, 1)], library, PairOptions()))  # compiles the kernels
         start = time.perf_counter()
-        sizes = [len(m.matches) for m in worker.match(pairs.exhaustive(range(count)), library)]
+        results = worker.match(pairs.exhaustive(range(count)), library, PairOptions())
+        sizes = [len(each.matches) for each in results]
         seconds = time.perf_counter() - start
     click.echo(
         f"before verification: {len(sizes) / seconds:.0f} pairs/s with uploads ({len(sizes)} "

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from siftgpu.collection.batch import Done, fill
-from siftgpu.collection.executors.worker import start
+from siftgpu.collection.executors.start import start
 from siftgpu.collection.outputs.folder import Store
 from siftgpu.collection.sources import Failure, collect
 from siftgpu.config import make_config

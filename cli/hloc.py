@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from .jobs import make_job, pairs_option, ray_option, tell
+from .jobs import make_job, pair_options, pairs_option, ray_option, tell
 from .options import PATH, json_option, masks_option, sift_options
 
 
@@ -19,6 +19,7 @@ from .options import PATH, json_option, masks_option, sift_options
 @ray_option
 @json_option
 @sift_options
+@pair_options
 def command(
     images: Path,
     folder: Path,

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+import functools
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.report import Report, Watcher
 from siftgpu.config import make_config
+from siftgpu.errors import ArgumentError
 
 from . import terminal
-from .options import require_descriptors
+from .options import Command, require_descriptors
 
 if TYPE_CHECKING:
     from siftgpu.collection.job import Job
@@ -31,15 +34,35 @@ ray_option = click.option(
 )
 
 
+def pair_options(command: Command) -> Command:
+    """Add the flags of `PairOptions`, below `sift_options`. Those given join `options`."""
+
+    @functools.wraps(command)
+    def gathered(options: dict[str, Any], **values: Any) -> Any:
+        require_descriptors(make_config(**options))
+        flags = {each.name: values.pop(each.name) for each in fields(PairOptions)}
+        given = {name: value for name, value in flags.items() if value is not None}
+        try:
+            PairOptions(**given)
+        except ArgumentError as error:
+            name, rest = str(error).split(" ", 1)
+            raise click.UsageError(f"--{name.replace('_', '-')} {rest}") from error
+        return command(options=options | given, **values)
+
+    for each in reversed(fields(PairOptions)):
+        name, kind = each.name.replace("_", "-"), type(each.default)
+        flag = f"--{name}/--no-{name}" if kind is bool else f"--{name}"
+        click.option(flag, type=kind, default=None, **each.metadata)(gathered)
+    return gathered
+
+
 def make_job(
     images: Path, pairs: str, masks: Path | None, ray: str | None, options: dict[str, Any]
 ) -> Job:
     from siftgpu.collection.job import Job
 
-    config = make_config(**options)
-    require_descriptors(config)
     watcher = Watcher(lambda failure: terminal.error(str(failure)), terminal.progress)
-    return Job(images, config, pairs, masks, ray, watcher)
+    return Job(images, options, pairs, masks, ray, watcher)
 
 
 def tell(report: Report, output: Path, as_json: bool) -> int:

@@ -61,7 +61,6 @@ def test_a_list_of_pairs_may_be_aligned_with_tabs_and_an_empty_one_warns(tmp_pat
 @pytest.mark.parametrize(
     ("module", "words", "extra"),
     [
-        ("pycolmap", ["colmap", "images", "out"], "colmap"),
         ("h5py", ["hloc", "images", "out"], "hloc"),
         ("ray", ["extract", "images", "-o", "out", "--ray", "local"], "ray"),
     ],

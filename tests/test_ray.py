@@ -18,7 +18,6 @@ from siftgpu.collection.executors.cluster import assigned_device
 from siftgpu.collection.executors.connection import connected
 from siftgpu.collection.job import Job
 from siftgpu.collection.report import Watcher
-from siftgpu.config import make_config
 from tests.commands import run
 from tests.photosets import FLAGS, OPTIONS, rows, strip
 
@@ -92,7 +91,7 @@ class TestCluster:
             yield advance
 
         watcher = Watcher(lambda failure: None, progress)
-        job = Job(plain[0], make_config(**SOFTWARE), ray="local", watcher=watcher)
+        job = Job(plain[0], SOFTWARE, ray="local", watcher=watcher)
         assert len(job.to_colmap(tmp_path / "ray.db", single_camera=False).failed) == 1
         assert killed.keys() == {"images", "pairs"}
         assert rows(tmp_path / "ray.db") == plain[1]

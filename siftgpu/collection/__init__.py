@@ -8,10 +8,17 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Unpack
 
-from siftgpu.config import DEFAULT_PRESET, Options, make_config
+from siftgpu.collection.pair_options import PairKeywords
+from siftgpu.config import Options
 
 if TYPE_CHECKING:
     from siftgpu.collection.report import Report
+
+
+class Keywords(Options, PairKeywords, total=False):
+    """The options of `Sift` and of `PairOptions`. An existing output supplies those not given."""
+
+    preset: str
 
 
 def to_colmap(
@@ -22,8 +29,7 @@ def to_colmap(
     single_camera: bool = False,
     masks: str | os.PathLike[str] | None = None,
     ray: str | None = None,
-    preset: str = DEFAULT_PRESET,
-    **options: Unpack[Options],
+    **options: Unpack[Keywords],
 ) -> Report:
     """Extract, match and verify a folder of images into a database for COLMAP's mapper.
 
@@ -33,7 +39,7 @@ def to_colmap(
     """
     from siftgpu.collection.job import Job
 
-    job = Job(images, make_config(preset, **options), pairs, masks, ray)
+    job = Job(images, options, pairs, masks, ray)
     return job.to_colmap(database, single_camera)
 
 
@@ -44,10 +50,9 @@ def to_hloc(
     pairs: str | os.PathLike[str] = "exhaustive",
     masks: str | os.PathLike[str] | None = None,
     ray: str | None = None,
-    preset: str = DEFAULT_PRESET,
-    **options: Unpack[Options],
+    **options: Unpack[Keywords],
 ) -> Report:
     """Write hloc's features.h5, matches.h5 and pairs.txt in `folder`. Otherwise as `to_colmap`."""
     from siftgpu.collection.job import Job
 
-    return Job(images, make_config(preset, **options), pairs, masks, ray).to_hloc(folder)
+    return Job(images, options, pairs, masks, ray).to_hloc(folder)

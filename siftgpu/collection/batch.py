@@ -16,7 +16,6 @@ from siftgpu.collection.summary import Summary
 from siftgpu.errors import FileError, SiftError
 from siftgpu.features import Features
 from siftgpu.host.files import make_folder
-from siftgpu.sift import Sift
 
 Extractor = Callable[[Sequence[Source]], Iterable[Features | SiftError]]  # lazy, and in order
 
@@ -33,12 +32,6 @@ class Done:
     output: Path
     summary: Summary
     reused: bool = False
-
-
-def extract_sources(sift: Sift, sources: Sequence[Source]) -> Iterator[Features | SiftError]:
-    """Each source's features, or why there are none."""
-    images, masks = (s.path for s in sources), (s.mask for s in sources)
-    return sift.extract_many(images, masks, return_errors=True)
 
 
 def fill(

@@ -8,7 +8,6 @@ import warnings
 import numpy as np
 import PIL.ExifTags
 import PIL.Image
-import pycolmap
 
 from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Camera
@@ -41,8 +40,10 @@ def group(source: Source, size: tuple[int, int]) -> str:
 def guess(source: Source, size: tuple[int, int]) -> Camera:
     """pycolmap decodes the whole image for this, so it is asked only if there is EXIF to read."""
     width, height = size
-    focal, known = pycolmap.ImageReaderOptions().default_focal_length_factor * max(size), False
+    focal, known = 1.2 * max(size), False
     if _lens(source):
+        import pycolmap
+
         try:
             camera = pycolmap.infer_camera_from_image(source.path)
             focal, known = camera.focal_length, camera.has_prior_focal_length

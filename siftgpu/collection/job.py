@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from siftgpu.collection import pairs
-from siftgpu.collection.executors import worker
+from siftgpu.collection.executors.start import start
 from siftgpu.collection.extras import require
 from siftgpu.collection.outputs.ledger import Ledger
 from siftgpu.collection.report import Report, Watcher
+from siftgpu.collection.settings import resolve
 from siftgpu.collection.sources import Failure, Source, collect
 from siftgpu.collection.values import Pair
-from siftgpu.config import Config
 from siftgpu.errors import ArgumentError, FileError, SiftError
 from siftgpu.features import DESCRIPTOR_SIZE, Floats
 
@@ -33,18 +34,17 @@ class Job:
     def __init__(
         self,
         images: PathLike,
-        config: Config,
+        options: Mapping[str, Any],
         pairing: PathLike = "exhaustive",
         masks: PathLike | None = None,
         ray: str | None = None,
         watcher: Watcher | None = None,
     ) -> None:
-        if not config.descriptors:
-            raise ArgumentError("matching needs descriptors")
+        resolve(options, None, Path())  # checks them
         self._folder = _folder("images", images)
         self._masks = None if masks is None else _folder("masks", masks)
         self._pairing = pairing if pairing in _METHODS else _path("pairs", pairing)
-        self._config, self._ray = config, ray
+        self._given, self._ray = options, ray
         self._watcher, self._report = watcher or Watcher(), Report()
         self._listed: pairs.Listed | None = None
         self._ids: dict[str, int] = {}  # the images whose features are up to date
@@ -53,12 +53,11 @@ class Job:
         path = _path("database", database)
         with ExitStack() as stack:
             with self._report.stage("start"):
-                require("pycolmap", "colmap")
                 from siftgpu.collection.outputs.colmap import ColmapDatabase
 
+                self._settings = resolve(self._given, ColmapDatabase.settings_in(path), path)
                 self._start(stack)
-                settings = self._config.recorded() | {"single_camera": bool(single_camera)}
-                ledger = stack.enter_context(ColmapDatabase.open(path, settings))
+                ledger = stack.enter_context(ColmapDatabase.open(path, self._settings))
             ledger.single_camera, self._report.verified = single_camera, 0
             self._fill(ledger)
             with self._report.stage("finish"):
@@ -72,10 +71,9 @@ class Job:
                 require("h5py", "hloc")
                 from siftgpu.collection.outputs.hloc import LEDGER, HlocFolder
 
+                self._settings = resolve(self._given, HlocFolder.settings_in(path / LEDGER), path)
                 self._start(stack)
-                ledger = stack.enter_context(
-                    HlocFolder.open(path / LEDGER, self._config.recorded())
-                )
+                ledger = stack.enter_context(HlocFolder.open(path / LEDGER, self._settings))
             chosen = self._fill(ledger)
             with self._report.stage("finish"):
                 ledger.export({image: name for name, image in self._ids.items()}, chosen())
@@ -91,7 +89,7 @@ class Job:
             names.update(each.path.relative_to(self._folder).as_posix() for each in self._unusable)
             listed = pairs.Listed(pairs.read(self._pairing, names))
             self._listed = stack.enter_context(closing(listed))
-        self._workers = stack.enter_context(closing(worker.start(self._config, self._ray)))
+        self._workers = stack.enter_context(closing(start(self._settings.config, self._ray)))
 
     def _fill(self, ledger: Ledger) -> Pairs:
         with self._report.stage("extract"):
@@ -116,7 +114,7 @@ class Job:
         for failure in self._unusable:
             self._fail(failure)
         stored = {name: (image, stamp) for name, image, stamp in ledger.images()}
-        options, todo = self._config.recorded(), {}
+        options, todo = self._settings.config.recorded(), {}
         for source in self._sources:
             try:
                 ledger.check_name(source.name)
@@ -195,7 +193,8 @@ class Job:
             todo = missing()
             if (first := next(todo, None)) is None:
                 return  # without opening a device
-            with closing(self._workers.match(chain([first], todo), ledger)) as results:
+            results = self._workers.match(chain([first], todo), ledger, self._settings.pairs)
+            with closing(results):
                 for matched in results:
                     ledger.put_pair(matched)
                     self._report.add_pair(matched)

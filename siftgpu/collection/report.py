@@ -37,7 +37,7 @@ class Report:
 
     def add_pair(self, matched: Matched) -> None:
         self.matched += 1
-        if matched.geometry and matched.geometry.inliers:
+        if matched.geometry and matched.geometry.verified:
             self.verified = (self.verified or 0) + 1
 
     @contextmanager

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,10 @@ class Source:
     path: Path
     name: str  # the path below the folder that was given, with "/"; else the file's name
     mask: Path | None = None
+
+    def absolute(self) -> Source:
+        """For a process with another working folder."""
+        return replace(self, path=self.path.absolute(), mask=self.mask and self.mask.absolute())
 
     def stamp(self, options: Mapping[str, Any]) -> str:
         """Text that changes when the image, its mask or the options do. Take it before reading."""

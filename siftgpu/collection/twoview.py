@@ -24,6 +24,7 @@ def _camera(row: Camera) -> pycolmap.Camera:
 
 def estimate(a: View, b: View, pairs: NDArray[np.int32]) -> TwoView:
     """Releases the interpreter's lock while it works."""
+    assert a.camera and b.camera
     first, second = (
         view.xy[rows].astype(float) for view, rows in zip((a, b), pairs.T, strict=True)
     )
@@ -35,4 +36,5 @@ def estimate(a: View, b: View, pairs: NDArray[np.int32]) -> TwoView:
     if len(rows) < MIN_INLIERS:
         return TwoView()
     matrices = tuple(None if m is None else m.tobytes() for m in (found.F, found.E, found.H))
-    return TwoView(pairs[rows].tobytes(), int(found.config), matrices)
+    overlap = found.config != pycolmap.TwoViewGeometryConfiguration.WATERMARK
+    return TwoView(pairs[rows].tobytes(), int(found.config), matrices, verified=overlap)

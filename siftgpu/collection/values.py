@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from siftgpu.features import Floats, Matches
 
 Pair = tuple[int, int]  # image ids, the smaller first
 Descriptors = NDArray[np.uint8]
+Rows = NDArray[np.int32]  # (M, 2): rows of a pair's first and second image
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,21 @@ class Camera:
     params: bytes  # float64
     prior_focal_length: bool
 
+    def blob(self, camera_id: int) -> bytes:
+        """As COLMAP 4.2 stores a camera that it estimated for one pair."""
+        head = camera_id, self.model, self.width, self.height, self.prior_focal_length
+        return struct.pack("<IiQQ?Q", *head, len(self.params) // 8) + self.params
+
 
 @dataclass(frozen=True)
 class View:
-    """What verification needs of an image."""
+    """What filtering and verification need of an image. hloc's output knows no cameras."""
 
-    camera: Camera
-    xy: Floats  # with COLMAP's origin
+    camera_id: int | None
+    camera: Camera | None
+    size: tuple[int, int]  # width, height
+    xy: Floats  # (N, 2), with COLMAP's origin
+    frames: Floats  # (N, 2, 2), as `Features.frames`
 
 
 @dataclass(frozen=True)
@@ -41,31 +51,58 @@ class TwoView:
     inliers: bytes = b""  # (M, 2) uint32
     config: int = 1  # "degenerate"
     matrices: tuple[bytes | None, ...] = (None, None, None)  # F, E, H: 3x3 float64
+    qvec: bytes | None = None  # float64 w, x, y, z of x2 = R x1 + t; only together with `tvec`
+    tvec: bytes | None = None  # 3 float64
+    camera1: bytes | None = None  # `Camera.blob`, where a focal length was estimated
+    camera2: bytes | None = None
+    verified: bool = False  # the images overlap, which a watermark's inliers do not show
 
 
 @dataclass(frozen=True)
 class Matched:
     pair: Pair
     matches: Matches
-    geometry: TwoView | None  # None if the images have no views
+    geometry: TwoView | None  # None unless the library verifies
 
 
 class Library(Protocol):
-    """Where a worker finds the images of its pairs."""
+    """Where a worker finds the images of its pairs. It is for the thread that asks for results."""
+
+    @property
+    def verifies(self) -> bool:
+        """Whether each pair needs a `TwoView`."""
 
     def descriptors(self, image: int) -> Descriptors: ...
 
-    def view(self, image: int) -> View | None: ...
+    def view(self, image: int) -> View: ...
+
+    def own_matches(self, pair: Pair) -> Rows | None:
+        """The user's own matches, if the pair has them. Its geometry must come from those."""
 
 
 @dataclass(frozen=True)
 class Parcel:
     """A `Library` of a few images, to send to another process."""
 
-    images: Mapping[int, tuple[Descriptors, View | None]]
+    images: Mapping[int, tuple[Descriptors, View]]
+    verifies: bool = False
+    own: Mapping[Pair, Rows] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, library: Library, pairs: list[Pair]) -> Parcel:
+        """All that these pairs need."""
+        images = {image for pair in pairs for image in pair}
+        return cls(
+            {image: (library.descriptors(image), library.view(image)) for image in images},
+            library.verifies,
+            {pair: rows for pair in pairs if (rows := library.own_matches(pair)) is not None},
+        )
 
     def descriptors(self, image: int) -> Descriptors:
         return self.images[image][0]
 
-    def view(self, image: int) -> View | None:
+    def view(self, image: int) -> View:
         return self.images[image][1]
+
+    def own_matches(self, pair: Pair) -> Rows | None:
+        return self.own.get(pair)

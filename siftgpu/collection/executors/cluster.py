@@ -16,6 +16,7 @@ from ray.util import ActorPool
 
 from siftgpu.collection.executors.connection import connected
 from siftgpu.collection.executors.worker import Worker
+from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Library, Matched, Pair, Parcel
 from siftgpu.config import Config
@@ -70,10 +71,7 @@ class Cluster:
 
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
         def tasks() -> Iterator[tuple[Any, ...]]:
-            remaining = (
-                Source(each.path.absolute(), each.name, each.mask and each.mask.absolute())
-                for each in sources
-            )
+            remaining = (each.absolute() for each in sources)
             for size in self._sizes(_MOST_SOURCES):
                 if not (part := list(islice(remaining, size))):
                     return
@@ -81,7 +79,9 @@ class Cluster:
 
         return self._run(tasks())
 
-    def match(self, pairs: Iterable[Pair], library: Library) -> Generator[Matched, None, None]:
+    def match(
+        self, pairs: Iterable[Pair], library: Library, options: PairOptions
+    ) -> Generator[Matched, None, None]:
         def tasks() -> Iterator[tuple[Any, ...]]:
             remaining = iter(pairs)
             for size in self._sizes(_MOST_PAIRS):
@@ -93,8 +93,7 @@ class Cluster:
                         break
                 if not part:
                     return
-                parcel = Parcel({i: (library.descriptors(i), library.view(i)) for i in images})
-                yield Worker.match, part, parcel
+                yield Worker.match, part, Parcel.of(library, part), options
 
         return self._run(tasks())
 

@@ -10,8 +10,7 @@ from functools import lru_cache
 from itertools import tee
 from typing import Protocol
 
-from siftgpu.collection.batch import extract_sources
-from siftgpu.collection.extras import require
+from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Library, Matched, Pair, Parcel, TwoView, View
 from siftgpu.config import Config
@@ -31,7 +30,9 @@ class Workers(Protocol):
 
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]: ...
 
-    def match(self, pairs: Iterable[Pair], library: Library) -> Generator[Matched, None, None]: ...
+    def match(
+        self, pairs: Iterable[Pair], library: Library, options: PairOptions
+    ) -> Generator[Matched, None, None]: ...
 
     def close(self) -> None: ...
 
@@ -45,9 +46,12 @@ class Worker:
         self._matcher: PairMatcher[int] | None = None
 
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
-        yield from extract_sources(self._sift, sources)
+        images, masks = (s.path for s in sources), (s.mask for s in sources)
+        yield from self._sift.extract_many(images, masks, return_errors=True)
 
-    def match(self, pairs: Iterable[Pair], library: Library) -> Generator[Matched, None, None]:
+    def match(
+        self, pairs: Iterable[Pair], library: Library, options: PairOptions
+    ) -> Generator[Matched, None, None]:
         """The GPU matches, a pool verifies and the caller writes, all at once."""
         self._library, view = library, lru_cache(_VIEWS)(library.view)
         backlog: deque[Matched | Future[Matched]] = deque()
@@ -56,7 +60,10 @@ class Worker:
         try:
             with closing(self._pair_matcher().match(theirs)) as results:
                 for pair, matches in zip(ours, results, strict=True):
-                    backlog.append(_verify(pool, pair, matches, view(pair[0]), view(pair[1])))
+                    if library.verifies:
+                        backlog.append(_verify(pool, pair, matches, view(pair[0]), view(pair[1])))
+                    else:
+                        backlog.append(Matched(pair, matches, None))
                     while backlog and (len(backlog) > _BACKLOG or _is_done(backlog[0])):
                         yield _result(backlog.popleft())
             yield from map(_result, backlog)
@@ -80,10 +87,8 @@ class Worker:
 
 
 def _verify(
-    pool: ThreadPoolExecutor, pair: Pair, matches: Matches, a: View | None, b: View | None
+    pool: ThreadPoolExecutor, pair: Pair, matches: Matches, a: View, b: View
 ) -> Matched | Future[Matched]:
-    if a is None or b is None:
-        return Matched(pair, matches, None)
     from siftgpu.collection import twoview
 
     if len(matches) < twoview.MIN_INLIERS:  # as most pairs are: not worth a thread's waking
@@ -97,13 +102,3 @@ def _is_done(entry: Matched | Future[Matched]) -> bool:
 
 def _result(entry: Matched | Future[Matched]) -> Matched:
     return entry if isinstance(entry, Matched) else entry.result()
-
-
-def start(config: Config, ray: str | None) -> Workers:
-    """This process, or the Ray cluster at an address."""
-    if ray is None:
-        return Worker(config)
-    require("ray", "ray")
-    from siftgpu.collection.executors.cluster import Cluster
-
-    return Cluster(config, ray)

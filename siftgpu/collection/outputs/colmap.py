@@ -16,7 +16,7 @@ import numpy as np
 from siftgpu.collection import cameras
 from siftgpu.collection.outputs.ledger import Ledger, pair_id
 from siftgpu.collection.sources import Source
-from siftgpu.collection.values import Camera, Matched, View
+from siftgpu.collection.values import Camera, Matched, Pair, Rows, View
 from siftgpu.errors import FileError
 from siftgpu.features import Features
 from siftgpu.matching.pair import descriptors_of
@@ -26,6 +26,7 @@ _OF_IMAGE = (
     "image_id INTEGER PRIMARY KEY NOT NULL, {}, "
     "FOREIGN KEY(image_id) REFERENCES images(image_id) ON DELETE CASCADE"
 )
+_GEOMETRY_BLOBS = ("F", "E", "H", "qvec", "tvec", "camera1", "camera2")
 _SIFT = _CAMERA_SENSOR = 0
 
 
@@ -44,7 +45,8 @@ class ColmapDatabase(Ledger):
         "descriptors": _OF_IMAGE.format(_MATRIX),
         "matches": f"pair_id INTEGER PRIMARY KEY NOT NULL, {_MATRIX}",
         "two_view_geometries": f"pair_id INTEGER PRIMARY KEY NOT NULL, {_MATRIX}, "
-        "config INTEGER NOT NULL, F BLOB, E BLOB, H BLOB, qvec BLOB, tvec BLOB",
+        "config INTEGER NOT NULL, F BLOB, E BLOB, H BLOB, qvec BLOB, tvec BLOB, "
+        "camera1 BLOB, camera2 BLOB",
         # Ours. `camera_group` is NULL where the user chose the camera.
         "siftgpu_images": _OF_IMAGE.format(
             "stamp TEXT NOT NULL, rows INTEGER NOT NULL, camera_group TEXT"
@@ -52,6 +54,7 @@ class ColmapDatabase(Ledger):
     }
     PAIR_TABLES = ("two_view_geometries", "matches")
 
+    verifies = True
     single_camera = False
 
     def _inspect(self) -> None:
@@ -65,6 +68,13 @@ class ColmapDatabase(Ledger):
                 f"{self.path} holds features that siftgpu did not extract (those of {foreign[0]}), "
                 "which may not match ours; use a new database"
             )
+        present = self._columns("two_view_geometries")
+        for column in _GEOMETRY_BLOBS:  # in COLMAP's order, since it reads them by position
+            if column not in present:
+                self.sql(f"ALTER TABLE two_view_geometries ADD COLUMN {column} BLOB")
+        self._has_own = self.sql(
+            "SELECT 1 FROM matches WHERE pair_id NOT IN (SELECT pair_id FROM two_view_geometries)"
+        ).fetchone()
         self._typed = "type" in self._columns("descriptors")
         self._framed = self._columns("frames") and self.sql("SELECT 1 FROM frames").fetchone()
         self._groups: dict[str, int] = dict(
@@ -154,7 +164,13 @@ class ColmapDatabase(Ledger):
             (image,),
         ).fetchone()
         keypoints = np.frombuffer(data or b"", np.float32).reshape(-1, cols)
-        return View(self._camera(camera), keypoints[:, :2].copy())
+        row, frames = self._camera(camera), keypoints[:, 2:].reshape(-1, 2, 2)
+        return View(camera, row, (row.width, row.height), keypoints[:, :2].copy(), frames)
+
+    def own_matches(self, pair: Pair) -> Rows | None:
+        query = "SELECT data FROM matches WHERE pair_id = ?"
+        row = self._has_own and self.sql(query, (pair_id(pair),)).fetchone()
+        return np.frombuffer(row[0] or b"", np.int32).reshape(-1, 2) if row else None
 
     def put_pair(self, matched: Matched) -> None:
         """Matches that are there already stay: they may be another matcher's."""
@@ -165,8 +181,9 @@ class ColmapDatabase(Ledger):
             (key, len(pairs), pairs.tobytes() or None),
         )
         inliers = len(geometry.inliers) // 8, geometry.inliers or None
+        pose = geometry.qvec, geometry.tvec, geometry.camera1, geometry.camera2
         self.sql(
-            "INSERT INTO two_view_geometries (pair_id, rows, cols, data, config, F, E, H) "
-            "VALUES (?, ?, 2, ?, ?, ?, ?, ?)",
-            (key, *inliers, geometry.config, *geometry.matrices),
+            "INSERT INTO two_view_geometries (pair_id, rows, cols, data, config, "
+            f"{', '.join(_GEOMETRY_BLOBS)}) VALUES (?, ?, 2, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (key, *inliers, geometry.config, *geometry.matrices, *pose),
         )

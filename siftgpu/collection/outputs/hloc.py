@@ -18,7 +18,7 @@ import numpy as np
 
 from siftgpu.collection.outputs.ledger import PAIR_BASE, Ledger, pair_id
 from siftgpu.collection.sources import Source
-from siftgpu.collection.values import Matched, Pair
+from siftgpu.collection.values import Matched, Pair, View
 from siftgpu.errors import FileError
 from siftgpu.features import Features
 from siftgpu.matching.pair import descriptors_of
@@ -43,12 +43,13 @@ class HlocFolder(Ledger):
     TABLES: ClassVar[dict[str, str]] = {
         "photos": "image_id INTEGER PRIMARY KEY, name TEXT UNIQUE, stamp TEXT, "
         "width INTEGER, height INTEGER, uncertainty REAL",
-        "keypoints": _MATRIX,  # float32: x, y, scale, angle, response
+        "keypoints": _MATRIX,  # float32: x, y, scale, angle, response, perhaps an affine frame
         "descriptors": _MATRIX,
         "matches": "pair_id INTEGER PRIMARY KEY, data BLOB, distances BLOB",  # int32, float32
         "exports": "name TEXT, size INTEGER, mtime_ns INTEGER, content TEXT",
     }
     PAIR_TABLES = ("matches",)
+    verifies = False
 
     def _inspect(self) -> None:
         for path in map(self.path.with_name, _FILES):
@@ -83,10 +84,23 @@ class HlocFolder(Ledger):
         row = (old and old[0], source.name, stamp, width, height, shrunk)
         image = self.sql("INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?, ?, ?)", row).lastrowid
         assert image
-        keypoints = np.column_stack([features.keypoints, features.response])
+        affine = [] if features.affine is None else [features.affine.reshape(-1, 4)]
+        keypoints = np.column_stack([features.keypoints, features.response, *affine])
         self._put_array("keypoints", image, keypoints)
         self._put_array("descriptors", image, descriptors_of(features))
         return image
+
+    def view(self, image: int) -> View:
+        width, height, cols, data = self.sql(
+            "SELECT width, height, cols, data FROM photos JOIN keypoints USING (image_id) "
+            "WHERE image_id = ?",
+            (image,),
+        ).fetchone()
+        rows = np.frombuffer(data, np.float32).reshape(-1, cols)
+        affine = rows[:, 5:].reshape(-1, 2, 2) if cols > 5 else None
+        signs = np.zeros(len(rows), np.int8)
+        found = Features(rows[:, :4], None, response=rows[:, 4], sign=signs, affine=affine)
+        return View(None, None, (width, height), found.xy + np.float32(0.5), found.frames)
 
     def put_pair(self, matched: Matched) -> None:
         data = matched.matches.pairs.tobytes(), matched.matches.distance.tobytes()
@@ -127,14 +141,14 @@ class HlocFolder(Ledger):
 
     def _features(self, stream: BinaryIO, names: Mapping[int, str]) -> None:
         rows = self.sql(
-            "SELECT image_id, width, height, uncertainty, data "
+            "SELECT image_id, width, height, uncertainty, cols, data "
             "FROM photos JOIN keypoints USING (image_id)"
         )
         halves = (np.arange(256) / _NORM).astype(np.float16)  # exact
         with h5py.File(stream, "w") as file:
-            for image, width, height, uncertainty, data in rows:
+            for image, width, height, uncertainty, cols, data in rows:
                 if image in names:
-                    keypoints = np.frombuffer(data, np.float32).reshape(-1, 5)
+                    keypoints = np.frombuffer(data, np.float32).reshape(-1, cols)
                     group = file.create_group(names[image])
                     group["keypoints"] = keypoints[:, :2]
                     group["keypoints"].attrs["uncertainty"] = uncertainty

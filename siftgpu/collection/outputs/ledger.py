@@ -11,14 +11,18 @@ import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from siftgpu.collection.pair_options import FIRST_RELEASE, PairOptions
+from siftgpu.collection.settings import Settings
 from siftgpu.collection.sources import Source
-from siftgpu.collection.values import Descriptors, Matched, Pair, View
+from siftgpu.collection.values import Descriptors, Matched, Pair, Rows, View
+from siftgpu.config import make_config
 from siftgpu.errors import FileError
 from siftgpu.features import DESCRIPTOR_SIZE, Features
 from siftgpu.host.files import make_folder
@@ -38,6 +42,7 @@ class Ledger(ABC):
     KIND: ClassVar[str]
     TABLES: ClassVar[dict[str, str]]  # the columns of each
     PAIR_TABLES: ClassVar[tuple[str, ...]]  # a row in the first means that a pair is done
+    verifies: ClassVar[bool]
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
         self.path, self.sql = path, connection.execute
@@ -45,9 +50,29 @@ class Ledger(ABC):
         self._replaced: set[int] = set()
 
     @classmethod
+    def settings_in(cls, path: Path) -> Settings | None:
+        """What the file's features were made with. None if it has none, or is not ours."""
+        if not path.is_file():
+            return None
+        with closing(sqlite3.connect(path, timeout=0)) as connection, suppress(sqlite3.Error):
+            return cls(path, connection)._settings()
+        return None
+
+    def _settings(self) -> Settings | None:
+        recorded, pairs = self.recall("settings"), self.recall("pair options")
+        usable = recorded and self.recall("version") <= VERSION
+        if not (usable and self.sql("SELECT 1 FROM descriptors").fetchone()):
+            return None
+        options = json.loads(recorded)
+        options.pop("single_camera", None)
+        return Settings(
+            make_config(**options), PairOptions(**json.loads(pairs)) if pairs else FIRST_RELEASE
+        )
+
+    @classmethod
     @contextmanager
-    def open(cls, path: Path, settings: dict[str, Any]) -> Iterator[Self]:
-        """Refuses a file whose features were made with other settings, and leaves it unchanged."""
+    def open(cls, path: Path, settings: Settings) -> Iterator[Self]:
+        """Refuses a file that must not be added to, and leaves it unchanged."""
         make_folder(path.parent)
         try:
             with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as connection:
@@ -59,7 +84,7 @@ class Ledger(ABC):
             busy = "; another program has it open" * ("locked" in str(error))
             raise FileError(f"cannot use {path}: {error}{busy}") from error
 
-    def _prepare(self, settings: dict[str, Any]) -> None:
+    def _prepare(self, settings: Settings) -> None:
         self.sql("PRAGMA page_size = 16384")  # of a new file: large rows are written faster
         self.sql("PRAGMA locking_mode = EXCLUSIVE")
         self.sql("BEGIN EXCLUSIVE")
@@ -74,23 +99,14 @@ class Ledger(ABC):
         for name, columns in self.TABLES.items():
             self.sql(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
         self._inspect()
-        if self.sql("SELECT 1 FROM descriptors").fetchone():
-            self._require_same(json.loads(self.recall("settings") or "{}"), settings)
         self.note("version", VERSION)
         self.note("kind", self.KIND)
-        self.note("settings", json.dumps(settings))
+        self.note("settings", json.dumps(settings.config.recorded()))
+        self.note("pair options", json.dumps(asdict(settings.pairs)))
         self.sql("COMMIT")
         self.sql("PRAGMA journal_mode = WAL")
         self.sql("PRAGMA synchronous = NORMAL")
         self.sql("BEGIN")
-
-    def _require_same(self, before: dict[str, Any], now: dict[str, Any]) -> None:
-        if changed := [name for name in before if before[name] != now.get(name)]:
-            old, new = (", ".join(f"{n}={s.get(n)}" for n in changed) for s in (before, now))
-            raise FileError(
-                f"{self.path} was made with {old}, not {new}; "
-                "use the same options, or write somewhere else"
-            )
 
     def recall(self, key: str) -> Any:
         row = self.sql("SELECT value FROM siftgpu WHERE key = ?", (key,)).fetchone()
@@ -141,9 +157,11 @@ class Ledger(ABC):
         if any("\ud800" <= character <= "\udfff" for character in name):
             raise FileError("its name is not valid UTF-8; rename it")
 
-    def view(self, image: int) -> View | None:
-        """None if pairs are not to be verified."""
+    def own_matches(self, pair: Pair) -> Rows | None:
         return None
+
+    @abstractmethod
+    def view(self, image: int) -> View: ...
 
     @abstractmethod
     def _inspect(self) -> None:
