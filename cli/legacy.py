@@ -134,6 +134,7 @@ def run(arguments: list[str]) -> int:
 
 def parse(arguments: list[str]) -> Job:
     values: dict[str, Any] = {"images": [], "first_octave": 0, "orientation_extent": 2.0}
+    values["upright_as_stored"] = True
     words = deque(arguments)
     while words:
         _read_flag(words.popleft(), words, values)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from siftgpu.config import DEFAULT_PRESET, PRESETS, Config, Options, make_config
+from siftgpu.config import DEFAULT_PRESET, PRESETS, Config, make_config
 from siftgpu.errors import ArgumentError
+from siftgpu.host.options import Option, declared
 
 Command = Callable[..., Any]
 
@@ -29,67 +30,63 @@ def _limit(text: str) -> int | None:
         raise ValueError(f"{text!r} is neither a whole number nor 'none'") from None
 
 
-def device_choice(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
-
-
-def _takes(kind: Any, metavar: str | None, help: str) -> dict[str, Any]:
-    return {"type": kind, "metavar": metavar, "help": help}
-
-
-# One flag for each keyword of `Sift`. Those without a type are switches, with a --no- form.
-_FLAGS: dict[str, dict[str, Any]] = {
-    "preset": _takes(
-        click.Choice(list(PRESETS)),
-        None,
-        f"Starting values for the flags below (default: {DEFAULT_PRESET}).",
-    ),
-    "max_features": _takes(_limit, "N|none", "Keep at most this many features."),
-    "peak_threshold": _takes(float, "X", "Least |DoG| of a feature, for an image in 0..1."),
-    "edge_threshold": _takes(float, "X", "Greatest ratio of principal curvatures."),
-    "first_octave": _takes(int, "N", "-1 doubles the image, 0 keeps it, 1 halves it."),
-    "octaves": _takes(_limit, "N|none", "Search at most this many octaves."),
-    "levels": _takes(int, "N", "DoG levels searched per octave."),
-    "max_orientations": _takes(int, "N", "Features per keypoint, 1 to 4."),
-    "upright": {"help": "Give every feature the angle 0."},
-    "subpixel": {"help": "Refine position and scale."},
-    "descriptors": {"help": "Compute descriptors, or only detect."},
-    "normalization": _takes(click.Choice(["root", "l2"]), None, "RootSIFT or Lowe's descriptors."),
-    "darkness_adaptivity": {"help": "Lower the threshold in dark regions."},
-    "domain_size_pooling": {"help": "Pool each descriptor over several scales."},
-    "affine_shape": {"help": "Adapt each feature's shape to the viewpoint."},
-    "auto_range": {"help": "Scale 16-bit and float images by the range they use."},
-    "max_size": _takes(_limit, "N|none", "Shrink images to this longest side first."),
-    "max_memory": _takes(_limit, "BYTES|none", "GPU memory to stay within, by tiling."),
-    "max_pixels": _takes(_limit, "N|none", "Refuse files with more pixels."),
-    "device": _takes(device_choice, "INDEX|NAME", "Index or part of a name: see siftgpu devices."),
-}
-
-
-def sift_options(command: Command) -> Command:
-    """Add the flags of `Sift`. The command gets those that were given, checked, as `options`."""
-
-    @functools.wraps(command)
-    def gathered(**values: Any) -> Any:
-        source = click.get_current_context().get_parameter_source
-        flags = {name: values.pop(name) for name in _FLAGS}
-        options = {n: v for n, v in flags.items() if source(n) is ParameterSource.COMMANDLINE}
-        try:
-            make_config(**options)
-        except ArgumentError as error:
-            names = "|".join(Options.__optional_keys__)
-            message = re.sub(rf"^({names})\b", lambda name: _flag(name[0]), str(error))
-            raise click.UsageError(message) from error
-        return command(options=options, **values)
-
-    for name, settings in reversed(_FLAGS.items()):
-        off = "" if "type" in settings else f"/{_flag('no_' + name)}"
-        click.option(_flag(name) + off, name, **settings)(gathered)
-    return gathered
-
-
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _or_none(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    return lambda text: None if text.lower() == "none" else parse(text)
+
+
+def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
+    if option.kind == "bool":
+        return click.option(f"{_flag(name)}/{_flag('no_' + name)}", name, help=option.help)
+    kind: Any = option.parse
+    metavar = None
+    if option.choices:
+        kind = click.Choice(option.choices)
+    elif option.kind in ("int", "float") and not option.parse:
+        kind, metavar = (int, "N") if option.kind == "int" else (float, "X")
+        if option.optional:
+            kind, metavar = _limit if kind is int else _or_none(float), f"{metavar}|none"
+    metavar = option.metavar or metavar
+    return click.option(_flag(name), name, type=kind, metavar=metavar, help=option.help)
+
+
+def option_flags(
+    options: Mapping[str, Option], keyword: str, check: Callable[..., object]
+) -> Callable[[Command], Command]:
+    """A decorator that adds a flag for each option, such as those that a dataclass has `declared`.
+
+    The command gets those that were given as one dict, under `keyword`, once `check` has taken
+    them as keywords without an `ArgumentError`.
+    """
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(**values: Any) -> Any:
+            source = click.get_current_context().get_parameter_source
+            flags = {name: values.pop(name) for name in options}
+            given = {n: v for n, v in flags.items() if source(n) is ParameterSource.COMMANDLINE}
+            try:
+                check(**given)
+            except ArgumentError as error:
+                leading_name = rf"^({'|'.join(options)})\b"
+                message = re.sub(leading_name, lambda name: _flag(name[0]), str(error))
+                raise click.UsageError(message) from error
+            return command(**values, **{keyword: given})
+
+        for name, option in reversed(list(options.items())):
+            _click_option(name, option)(gathered)
+        return gathered
+
+    return decorate
+
+
+_PRESET = Option(
+    f"Starting values for the flags below (default: {DEFAULT_PRESET}).", choices=tuple(PRESETS)
+)
+sift_options = option_flags({"preset": _PRESET, **declared(Config)}, "options", make_config)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

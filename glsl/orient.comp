@@ -42,7 +42,7 @@ void vote(View view, vec2 offset, mat2 frame, float unit) {
         float window = exp(far * -FALLOFF), weight = length(slope * unit) * window;
         float bin = (direction(slope) + 1.0) * float(BINS), part = fract(bin);
         bool inside = is_inside(view, offset + frame * place);
-#if MATCHABILITY
+#if BY_SCORE
         if (!inside) atomicAdd(outside, uint(window * (65536.0 * 2.0 * FALLOFF / TURN)));
 #endif
         if (inside && far <= 0.25 * float(SIDE * SIDE)) {
@@ -97,9 +97,13 @@ void store_peaks(uint index, Keypoint keypoint, float unit) {
     int count = min(1 + int(strong.y) + int(strong.z) + int(strong.w), PEAKS);
     vec4 kept = vec4(lessThan(ivec4(0, 1, 2, 3), ivec4(count)));
     mat2 shape = mat2(keypoint.shape);
-    keypoints[index].angles = kept * float(1 - UPRIGHT) * vec4(
+#if UPRIGHT
+    keypoints[index].angles = vec4(plan.upright_angle, 0, 0, 0);
+#else
+    keypoints[index].angles = kept * vec4(
         image_angle(shape, turns.x), image_angle(shape, turns.y),
         image_angle(shape, turns.z), image_angle(shape, turns.w));
+#endif
     keypoints[index].scores = kept * score(keypoint, total / unit / (1.0 - float(outside) / 65536.0));
     tallies[keypoint.candidate] = index << 4 | (1u << count) - 1u;
 }

@@ -29,6 +29,7 @@ layout(std140, binding = 0) uniform Plan {
     uint keypoint_capacity;
     uint feature_capacity;
     uint max_features;
+    float upright_angle;  // of the direction that is rightward when the photo is shown
 } plan;
 
 layout(binding = 0) uniform sampler2DArray gaussians;

@@ -4,7 +4,7 @@
 
 vec4 score(Keypoint keypoint, float slope) {
     float strength = max(abs(keypoint.response), 1e-20);
-#if MATCHABILITY
+#if BY_SCORE
     // A blob is found again if it is large, round, and stands out from the gradients around it. That
     // last term also spreads the budget: a region of a quarter the contrast scores 0.6 as much.
     // SLOPE_FLOOR keeps noise in flat regions from standing out. A higher power of the scale would
@@ -14,6 +14,8 @@ vec4 score(Keypoint keypoint, float slope) {
     strength *= pow(scale / (slope + SLOPE_FLOOR), 0.75);
     strength *= inversesqrt(keypoint.edginess * dot(keypoint.shape, keypoint.shape));
     return strength * vec4(1, vec3(0.6));  // they add no new position
+#elif BY_SCALE
+    return vec4(keypoint.sigma * plan.octaves[keypoint.octave].pixel_size);
 #else
     return vec4(strength);
 #endif

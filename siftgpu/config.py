@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import difflib
-import math
-from dataclasses import dataclass, field, fields
+import json
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from siftgpu.errors import ArgumentError
+from siftgpu.host.options import check_options, declared, option, refuse_unknown
 
 Normalization = Literal["root", "l2"]
+Rank = Literal["score", "response", "scale"]
+
+ALGORITHM = 1  # goes up when the same `Config` no longer gives the same features
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `Sift` besides `preset`. `Config` explains each."""
+    """The keywords of `Sift` besides `preset`, for type checkers. `Config` declares each."""
 
     max_features: int | None
+    rank: Rank
     peak_threshold: float
     edge_threshold: float
     first_octave: int
@@ -52,68 +56,80 @@ class Tuning:
     orientation_peak: float = 0.8  # least height of an extra peak, relative to the highest
     cell_width: float = 3.0  # side of a descriptor cell, in sigmas
     shape_share: float = 1.0  # power of the measured stretch that affine frames take
-    ranking: Literal["response", "matchability"] = "response"  # what a cap keeps
     raw_descriptors: bool = False  # float32 histograms, not normalised, in place of bytes
+    upright_as_stored: bool = False  # `upright` ignores the EXIF orientation
+
+
+def device_choice(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _checked_device(value: Any) -> int | str:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 0:
+        raise ArgumentError(f"device must be a whole number of 0 or more, not {value!r}")
+    return int(value)
 
 
 @dataclass(frozen=True)
 class Config:
-    """A complete, checked set of options. The defaults are those of `classic`."""
+    """A complete, checked set of options. The defaults are those of `classic`.
+
+    Stored results rely on the defaults here and in `Tuning`, so they never change. A new option's
+    default must leave the features as they were.
+    """
 
     preset: str = "classic"
-    max_features: int | None = None  # exact cap, applied after the mask
-    peak_threshold: float = 0.02 / 3  # least refined |DoG|, for an image in 0..1
-    edge_threshold: float = 10.0  # greatest ratio of principal curvatures
-    first_octave: int = -1  # -1 doubles the image, 1 halves it
-    octaves: int | None = None  # None: down to `tuning.min_octave_side`
-    levels: int = 3  # DoG levels searched per octave
-    max_orientations: int = 2
-    upright: bool = False  # angle 0 for every feature
-    subpixel: bool = True  # refine position and scale
-    descriptors: bool = True  # False detects only
-    normalization: Normalization = "root"
-    darkness_adaptivity: bool = False  # threshold times min(2 * intensity + 0.1, 1)
-    domain_size_pooling: bool = False
-    affine_shape: bool = False
-    max_size: int | None = None  # shrink to this longest side first
-    max_memory: int | None = None  # bytes on the GPU; larger images are tiled
-    max_pixels: int | None = 500_000_000  # larger files are refused before decoding
-    auto_range: bool = True  # scale 16-bit and float data by the range it uses
-    device: int | str | None = None  # index or part of a name
+    max_features: int | None = option(None, "Keep at most this many features.", low=1)
+    rank: Rank = option(
+        "response",
+        "What that cap keeps: the likeliest to match, the greatest |DoG|, or the largest.",
+        choices=("score", "response", "scale"),
+    )
+    peak_threshold: float = option(
+        0.02 / 3, "Least |DoG| of a feature, for an image in 0..1.", low=0
+    )
+    edge_threshold: float = option(10.0, "Greatest ratio of principal curvatures.", low=1)
+    first_octave: int = option(-1, "-1 doubles the image, 0 keeps it, 1 halves it.", low=-2, high=8)
+    octaves: int | None = option(None, "Search at most this many octaves.", low=1)
+    levels: int = option(3, "DoG levels searched per octave.", low=1, high=10)
+    max_orientations: int = option(2, "Features per keypoint, 1 to 4.", low=1, high=4)
+    upright: bool = option(False, "Keep every feature upright, as the photo is shown.")
+    subpixel: bool = option(True, "Refine position and scale.")
+    descriptors: bool = option(True, "Compute descriptors, or only detect.")
+    normalization: Normalization = option(
+        "root", "RootSIFT or Lowe's descriptors.", choices=("root", "l2")
+    )
+    darkness_adaptivity: bool = option(False, "Lower the threshold in dark regions.")
+    domain_size_pooling: bool = option(False, "Pool each descriptor over several scales.")
+    affine_shape: bool = option(False, "Adapt each feature's shape to the viewpoint.")
+    auto_range: bool = option(True, "Scale 16-bit and float images by the range they use.")
+    max_size: int | None = option(None, "Shrink images to this longest side first.", low=1)
+    max_memory: int | None = option(
+        None, "GPU memory to stay within, by tiling.", low=1, metavar="BYTES|none"
+    )
+    max_pixels: int | None = option(500_000_000, "Refuse files with more pixels.", low=1)
+    device: int | str | None = option(
+        None,
+        "Index or part of a name: see siftgpu devices.",
+        metavar="INDEX|NAME",
+        check=_checked_device,
+        parse=device_choice,
+    )
     tuning: Tuning = field(default_factory=Tuning)
 
     def __post_init__(self) -> None:
-        for name in ("max_features", "octaves", "max_size", "max_memory", "max_pixels"):
-            if getattr(self, name) is not None:
-                self._whole(name, 1, math.inf)
-        self._whole("first_octave", -2, 8)
-        self._whole("levels", 1, 10)
-        self._whole("max_orientations", 1, 4)
-        self._real("peak_threshold", 0.0)
-        self._real("edge_threshold", 1.0)
-        for name in (f.name for f in fields(self) if f.type == "bool"):
-            self._require(name, isinstance(getattr(self, name), bool | np.bool_), "True or False")
-            object.__setattr__(self, name, bool(getattr(self, name)))
-        self._require("normalization", self.normalization in ("root", "l2"), "'root' or 'l2'")
-        if not isinstance(self.device, str | None):
-            self._whole("device", 0, math.inf)
+        check_options(self)
 
-    def _require(self, name: str, holds: bool, wanted: str) -> None:
-        if not holds:
-            raise ArgumentError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
-
-    def _whole(self, name: str, low: int, high: float) -> None:
-        value = getattr(self, name)
-        whole = isinstance(value, Integral) and not isinstance(value, bool)
-        span = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-        self._require(name, whole and low <= value <= high, f"a whole number {span}")
-        object.__setattr__(self, name, int(value))
-
-    def _real(self, name: str, low: float) -> None:
-        value = getattr(self, name)
-        real = isinstance(value, Real) and not isinstance(value, bool)
-        self._require(name, real and low <= value < math.inf, f"a number of {low:g} or more")
-        object.__setattr__(self, name, float(value))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Version 0.1.0 pickled no `rank`. What it pickled goes on giving the same features."""
+        state.pop("_recorded", None)
+        if "rank" not in state:
+            tuning = dict(vars(state["tuning"]))
+            state["rank"] = "score" if tuning.pop("ranking") == "matchability" else "response"
+            state["tuning"] = replace(_RELEASED_CLASSIC, **tuning)
+        vars(self).update(state)
 
     @property
     def peaks(self) -> int:
@@ -132,20 +148,45 @@ class Config:
     def _recorded(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _RECORDED}
 
+    def fingerprint(self) -> str:
+        """Text that differs between two configurations exactly when their features may."""
+        unused = {"preset", "tuning", *_RESOURCES, *self._without_effect()}
+        values = {
+            each.name: getattr(part, each.name)
+            for part in (self, self.tuning)
+            for each in fields(part)
+            if each.name not in unused and getattr(part, each.name) != each.default
+        }
+        return json.dumps({"algorithm": ALGORITHM, **values}, sort_keys=True)
+
+    def _without_effect(self) -> list[str]:
+        """The options and constants that others have turned off."""
+        scored = self.max_features is not None and self.rank == "score"
+        effective = {
+            ("rank",): self.max_features is not None,
+            ("max_orientations",): not self.upright,
+            ("upright_as_stored",): self.upright,
+            ("orientation_peak",): self.peaks > 1,
+            ("orientation_extent",): scored or not self.upright,
+            ("shape_share",): self.affine_shape,
+            ("cell_width", "domain_size_pooling", "raw_descriptors"): self.descriptors,
+        }
+        return [name for names, has_effect in effective.items() if not has_effect for name in names]
+
     def __hash__(self) -> int:  # quick, since each image looks its plan up
         return hash((self.preset, self.max_features, self.peak_threshold, self.max_memory))
 
 
-_RECORDED = [
-    f.name for f in fields(Config) if f.name not in ("max_memory", "max_pixels", "device", "tuning")
-]
+_RESOURCES = "max_memory", "max_pixels", "device"  # options that leave the features as they are
+_RECORDED = ["preset", *(name for name in declared(Config) if name not in _RESOURCES)]
 
 DEFAULT_PRESET = "balanced"
 # Wider cells raise precision. Noise inflates a measured stretch, so a little less matches better.
-_MATCHABLE = Tuning(ranking="matchability", cell_width=3.5, blur_extent=3.0, shape_share=0.85)
+_MATCHABLE = Tuning(cell_width=3.5, blur_extent=3.0, shape_share=0.85)
 # Many candidates, for the ranking to choose from.
 _BALANCED = {
     "max_features": 8192,
+    "rank": "score",
     "peak_threshold": 0.001,
     "edge_threshold": 20.0,
     "levels": 4,
@@ -164,8 +205,20 @@ def make_config(preset: str = DEFAULT_PRESET, **options: Any) -> Config:
     """A preset with some options overridden."""
     if not isinstance(preset, str) or preset not in PRESETS:
         raise ArgumentError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    for name in options.keys() - Options.__optional_keys__:
-        close = difflib.get_close_matches(name, Options.__optional_keys__, 1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        raise ArgumentError(f"there is no option {name!r}{hint}")
+    refuse_unknown(options, declared(Config))
     return Config(preset=preset, **PRESETS[preset] | options)
+
+
+_RELEASED_CLASSIC = Tuning(upright_as_stored=True)
+_RELEASED_OTHERS = replace(_RELEASED_CLASSIC, cell_width=3.5, blur_extent=3.0, shape_share=0.85)
+
+
+def as_released(recorded: dict[str, Any]) -> Config:
+    """What version 0.1.0 extracted with, from the options that it recorded beside its results.
+
+    It recorded every option that it had. Other keys, such as a database's settings, are ignored.
+    """
+    options = {name: recorded[name] for name in _RECORDED if name in recorded}
+    classic = recorded["preset"] == "classic"
+    options["rank"] = "response" if classic else "score"
+    return Config(**options, tuning=_RELEASED_CLASSIC if classic else _RELEASED_OTHERS)

@@ -12,7 +12,9 @@ from siftgpu.cli import legacy, main
 from siftgpu.config import Config, Tuning
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "caliterra_a.jpg"
-DEFAULTS = Config(first_octave=0, normalization="l2", tuning=Tuning(orientation_extent=2))
+DEFAULTS = Config(
+    first_octave=0, normalization="l2", tuning=Tuning(orientation_extent=2, upright_as_stored=True)
+)
 
 
 @pytest.fixture(autouse=True)

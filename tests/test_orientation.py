@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 
 from siftgpu import Sift
+from siftgpu.config import as_released
 
-from .compare import angle_between, assert_same, interior, levels_of, nearest
+from .compare import angle_between, assert_same, cosines, interior, levels_of, nearest
 from .reference.orientation import orientations
 from .reference.patches import level_for
 from .scenes import clouds, photo, rotation, warped
@@ -82,3 +84,19 @@ def test_upright_gives_each_keypoint_once_at_angle_zero():
     places = [rows[0] for rows in by_keypoint(upright)]
     np.testing.assert_array_equal(upright.keypoints[places, :3], turning.keypoints[firsts, :3])
     assert_same(Sift("classic", upright=True, max_orientations=4).extract(photo()), upright)
+
+
+@pytest.mark.parametrize(("orientation", "quarters"), [(3, 2), (6, 1), (8, 3)])
+def test_upright_is_up_as_the_photo_is_shown(orientation, quarters, tmp_path):
+    shown, exif = photo(65, 49), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(np.rot90(shown, quarters)).save(tmp_path / "turned.png", exif=exif)
+    with Image.open(tmp_path / "turned.png") as turned:
+        np.testing.assert_array_equal(ImageOps.exif_transpose(turned), shown)
+    sift = Sift("classic", upright=True)
+    expected, found = sift.extract(shown), sift.extract(tmp_path / "turned.png")
+    assert (
+        cosines(expected.descriptors[:, None], found.descriptors).max(axis=1) > 0.99
+    ).mean() > 0.9
+    released = Sift._with_config(as_released(sift.options))
+    assert not released.extract(tmp_path / "turned.png").angle.any()

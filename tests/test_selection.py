@@ -130,3 +130,14 @@ def test_the_mask_of_a_shrunk_image_is_at_full_size():
 def test_a_mask_of_the_wrong_size_is_an_error():
     with pytest.raises(siftgpu.SiftError, match=r"150x200.*200x150"):
         Sift().extract(photo(), np.ones((200, 150), bool))
+
+
+def test_rank_chooses_what_the_cap_keeps():
+    image = photo(120, 90)
+    everything = Sift("classic").extract(image)
+    largest = everything[np.sort(np.argsort(-everything.scale, kind="stable")[:41])]
+    assert_same(Sift("classic", max_features=41, rank="scale").extract(image), largest)
+    everything = Sift(max_features=None).extract(image)
+    assert_same(Sift(max_features=41, rank="response").extract(image), strongest(everything, 41))
+    with pytest.raises(ValueError, match="'score', 'response' or 'scale'"):
+        Sift(rank="size")

@@ -54,6 +54,7 @@ class Task(NamedTuple):
     given: NDArray[Any] | None = None  # KEYPOINTs to describe, in place of detection
     has_angles: bool = False  # the given keypoints do
     ranked: bool = False  # yield what is needed to merge tiles
+    upright_angle: float = 0.0
 
 
 class Found(NamedTuple):

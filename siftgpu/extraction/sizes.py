@@ -21,7 +21,7 @@ STATE_BYTES = 36 + 4 * 4096  # state.glsl
 HEADER_BYTES = 256  # emit.comp
 
 _OCTAVE = struct.Struct("11if")
-_SETTINGS = struct.Struct("4i12f4i4I")
+_SETTINGS = struct.Struct("4i12f4i4If")
 _MAX_OCTAVES = 24
 _NOISE = 1e-6  # DoG values below this are rounding
 UNIFORM_BYTES = _MAX_OCTAVES * _OCTAVE.size + _SETTINGS.size
@@ -190,6 +190,7 @@ class Plan:
             min(config.edge_threshold + 2 + 1 / config.edge_threshold, 1e30),
             *((*task.mask.origin, *task.mask.size) if task.mask else (0, 0, 0, 0)),
             *(*self.capacity, min(config.max_features or 0, 2**31)),
+            task.upright_angle,
         )
 
 

@@ -32,6 +32,8 @@ from siftgpu.images.image import Image
 _TILE_MEMORY = 1_500_000_000  # larger tiles would be no faster
 _LEAST_CORE = 32  # pixels across what a tile owns, in its coarsest octave
 _REFINEMENT_REACH = 8  # pixels: four moves, an offset, and the neighbours of both
+# The angle of an upright feature by EXIF orientation. A mirrored photo keeps its up and down.
+_QUARTER_TURNS = {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}
 
 
 class Work(NamedTuple):
@@ -49,6 +51,9 @@ class Work(NamedTuple):
         if piece.size != source.size:
             source = replace(source, pixels=source.pixels[y : y + height, x : x + width])
         task = Task(self.config, piece, source, self._mask_for(piece), self.enlarge, ranked=ranked)
+        if self.config.upright and not self.config.tuning.upright_as_stored:
+            quarters = _QUARTER_TURNS.get(self.image.exif_orientation, 0)
+            task = task._replace(upright_angle=quarters * math.pi / 2)
         if self.given is None:
             return task
         return task._replace(given=self.given.within(piece)[1], has_angles=self.given.has_angles)

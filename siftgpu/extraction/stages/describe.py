@@ -48,7 +48,8 @@ def orient(recording: Recording) -> None:
         "EXTENT": float(config.tuning.orientation_extent),
         "UPRIGHT": config.upright,
         "AFFINE_SHAPE": config.affine_shape,
-        "MATCHABILITY": config.tuning.ranking == "matchability",
+        "BY_SCORE": config.rank == "score",
+        "BY_SCALE": config.rank == "scale",
     }
     recording.commands.stage("orient")
     recording.dispatch(

@@ -1,0 +1,77 @@
+"""Options: their one declaration, their fingerprint, and what version 0.1.0 stored."""
+
+import pickle
+from dataclasses import fields, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import siftgpu
+from siftgpu import Sift
+from siftgpu.config import PRESETS, Config, Options, Tuning, as_released, make_config
+from siftgpu.host.options import declared
+
+from .compare import ARRAYS
+from .scenes import photo
+
+
+@pytest.fixture(scope="module")
+def pickled():
+    """Made by version 0.1.0: a `Sift` of each preset, and 24 features matched with themselves."""
+    return pickle.loads((Path(__file__).parent / "data" / "values-v1.pickle").read_bytes())
+
+
+def test_type_checkers_know_the_declared_options():
+    known = {name: str(kind.__forward_arg__) for name, kind in Options.__annotations__.items()}
+    assert known == {f.name: f.type for f in fields(Config) if f.name in declared(Config)}
+
+
+def test_pickled_results_open_whole(pickled):
+    features, matches, geometry = (pickled[name] for name in ("features", "matches", "geometry"))
+    assert (len(features[:5]), features.frames.shape) == (5, (24, 2, 2))
+    assert (features.image_size, features.options["preset"]) == ((160, 120), "best")
+    np.testing.assert_array_equal(siftgpu.match(features, features).pairs, matches.pairs)
+    np.testing.assert_allclose(geometry.matrix / geometry.matrix[2, 2], np.eye(3), atol=1e-3)
+    assert len(siftgpu.match(features, features, guide=geometry)) >= len(geometry.inliers) > 15
+    for value in (features, matches, geometry):
+        assert all(hasattr(value, each.name) for each in fields(value))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_pickled_sift_and_recorded_options_give_the_released_settings(pickled, preset):
+    sift = pickled[preset]
+    recorded = {name: value for name, value in sift.options.items() if name != "rank"}
+    assert sift._config == as_released(recorded | {"single_camera": True})
+    assert sift.options["rank"] == ("response" if preset == "classic" else "score")
+    assert pickle.loads(pickle.dumps(sift))._config == sift._config
+    assert len(sift.extract(photo(60, 50))) > 5
+
+
+def test_fingerprints_stay_as_they_were_stored(pickled):
+    assert Config().fingerprint() == '{"algorithm": 1}'
+    assert as_released(pickled["features"].options).fingerprint() == (
+        '{"affine_shape": true, "algorithm": 1, "blur_extent": 3.0, "cell_width": 3.5, '
+        '"domain_size_pooling": true, "edge_threshold": 20.0, "levels": 4, "max_features": 24, '
+        '"peak_threshold": 0.001, "rank": "score", "shape_share": 0.85}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "change"),
+    [
+        ({}, {"preset": "other", "max_memory": 10**9, "max_pixels": None, "device": 0}),
+        ({}, {"rank": "scale"}),
+        ({"max_features": 9}, {"rank": "scale"}),
+        ({}, {"max_orientations": 1}),
+        ({"upright": True}, {"max_orientations": 1}),
+        ({}, {"peak_threshold": 0.03}),
+        ({}, {"tuning": Tuning(cell_width=3.5)}),
+        ({"descriptors": False}, {"tuning": Tuning(cell_width=3.5, shape_share=0.5)}),
+    ],
+)
+def test_the_fingerprint_changes_exactly_when_the_features_do(options, change):
+    configs = make_config("classic", **options), replace(Config(**options), **change)
+    a, b = (Sift._with_config(config).extract(photo(80, 60)) for config in configs)
+    same = all(np.array_equal(getattr(a, name), getattr(b, name)) for name in ARRAYS)
+    assert (configs[0].fingerprint() == configs[1].fingerprint()) == same
