@@ -5,6 +5,7 @@ import json
 import math
 import os
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -318,3 +319,19 @@ def test_wrong_arguments(tmp_path):
         load(None)
     with pytest.raises(ValueError, match="descriptors must be uint8"):
         save(dataclasses.replace(ONE, descriptors=np.zeros((1, 128))), tmp_path / "a")
+
+
+@pytest.mark.parametrize("format", [*TEXT, "siftgpu-binary"])
+def test_large_file_costs_little_more_than_its_size(format, tmp_path, monkeypatch):
+    monkeypatch.setattr("siftgpu.formats.text._PIECE", 5000)
+    monkeypatch.setattr("siftgpu.formats.siftgpu_binary._ROWS", 30)
+    features = random_features(800)
+    path = saved(tmp_path, features, format)
+    tracemalloc.start()
+    try:
+        loaded = load(path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(loaded.descriptors, features.descriptors)
+    assert peak < 3 * path.stat().st_size

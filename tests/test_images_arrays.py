@@ -157,6 +157,56 @@ def test_defects_do_not_move_the_range(dtype, bad):
     assert image.intensity_range == pytest.approx(read_image(THERMAL).intensity_range, abs=4)
 
 
+@pytest.mark.parametrize("specks", [[30000], [0], [65535, 9000, 0]])
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_specks_do_not_move_the_range(specks, dtype):
+    clean = (GREY + np.random.default_rng(0).normal(2000, 3, GREY.shape)).astype(dtype)
+    specked = clean.copy()
+    for place, value in enumerate(specks, 1):
+        specked[40 * place : 40 * place + 12, 100:112] = value
+    wanted = read_image(clean).intensity_range
+    assert read_image(specked).intensity_range == pytest.approx(wanted, abs=5)
+
+
+def test_stars_set_the_range_on_an_uneven_sky_and_a_speck_does_not():
+    random = np.random.default_rng(0)
+    y, x = np.mgrid[-1:1:360j, -1:1:360j]
+    sky = random.normal(1000, 5, x.shape) - 60 * (x**2 + y**2)
+    for row, column in random.integers(20, 340, (30, 2)):
+        sky[row : row + 4, column : column + 4] = 3000
+    sky[3:9, 3:9] = 60000
+    assert read_image(sky.astype(np.uint16)).white == 3000
+
+
+@pytest.mark.parametrize("kept", [np.s_[:, :100], np.s_[50:70, 50:70]])
+def test_masked_pixels_have_no_say_in_the_range(kept):
+    pixels, mask = np.full_like(THERMAL, 60000), np.zeros(GREY.shape, bool)
+    pixels[kept], mask[kept] = THERMAL[kept], True
+    wanted = read_image(THERMAL[kept]).intensity_range
+    assert read_image(pixels, mask=mask).intensity_range == wanted
+    assert read_image(np.dstack([pixels, mask]), alpha_mask=True).intensity_range == wanted
+    assert read_image(THERMAL, mask=mask & False).white == read_image(THERMAL).white
+
+
+def test_masks_add_up():
+    left, top = np.indices(GREY.shape)[::-1] < 50
+    image = read_image(np.dstack([GREY, left]), alpha_mask=True, mask=top)
+    assert np.array_equal(image.mask, left & top)
+    assert np.array_equal(read_image(image, mask=GREY > 99).mask, left & top & (GREY > 99))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset"), [("u1", 0), ("u2", 29000), ("i2", -500), ("f4", 0), ("f8", 1e9)]
+)
+@pytest.mark.parametrize("auto_range", [False, True])
+def test_given_range(dtype, offset, auto_range):
+    given = (offset + 50, offset + 101)
+    pixels = (GREY + np.float64(offset)).astype(dtype)
+    image = read_image(pixels, intensity_range=given, auto_range=auto_range)
+    assert (image.intensity_range, image.clip) == (given, True)
+    assert np.array_equal(grey8(image), (GREY.clip(50, 101) - 50) * 5)
+
+
 def test_sparse_detail_sets_the_range():
     sky = np.random.default_rng(0).integers(1000, 1010, (300, 300), dtype=np.uint16)
     sky[100:105, 100:105] = 3000  # 0.03 % of the pixels

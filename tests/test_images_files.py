@@ -1,18 +1,24 @@
 """Image files, at the level of pixels: the right grey values, or one clear line."""
 
+import io
 import logging
 import os
 import subprocess
 import sys
 import threading
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
+import imagecodecs
 import numpy as np
 import PIL.Image
 import PIL.ImageFile
+import PIL.PngImagePlugin
+import pillow_heif
 import pytest
+import tifffile
 
 from siftgpu.config import Config
 from siftgpu.errors import FileError, SiftWarning
@@ -20,6 +26,8 @@ from siftgpu.images import find_images, grey8, read_image
 from tests.inputs import CASES, EXACT, LOSSY, encode, named, pnm, tiff, write_case
 from tests.inputs import PHOTO_GREY as GREY
 from tests.inputs import PHOTO_RGB as RGB
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*only the first of its pages")
 
 GREY16 = GREY.astype(np.uint16) * 257
 PILLOW_RGB = PIL.Image.fromarray(RGB)
@@ -75,6 +83,13 @@ def palette_tiff():
     return tiff(np.argsort(order).astype(np.uint8)[GREY], "palette", colormap=colormap)
 
 
+def heic(pixels, mode, **options):
+    file = io.BytesIO()
+    image = pillow_heif.from_bytes(mode, pixels.shape[1::-1], pixels.tobytes())
+    image.save(file, quality=95, enc_params={"preset": "ultrafast"}, **options)
+    return file.getvalue()
+
+
 MORE_FILES = {  # name: content, greatest mean error
     "palette tiff": (palette_tiff, 0),
     "cmyk tiff": (lambda: encode(PILLOW_RGB.convert("CMYK"), "TIFF"), 0.1),
@@ -91,6 +106,15 @@ MORE_FILES = {  # name: content, greatest mean error
     "volume": (lambda: tiff(np.stack([GREY, GREY[::-1]]), volumetric=True, tile=(1, 32, 32)), 0),
     "jpeg 2000": (lambda: encode(RGB, "JPEG2000"), 0.1),
     "jpeg 2000, 16 bits": (lambda: encode(GREY16, "JPEG2000", no_jp2=True), 0),
+    "jpeg 2000, grey and alpha": (lambda: encode(np.dstack([GREY, ~GREY]), "JPEG2000"), 0),
+    "avif": (lambda: encode(RGB, "AVIF", quality=95, speed=10), 2),
+    "grey avif": (lambda: encode(GREY, "AVIF", quality=95, speed=10), 2),
+    "avif, 12 bits": (
+        lambda: imagecodecs.avif_encode(GREY16 >> 4, 100, speed=10, bitspersample=12),
+        1,
+    ),
+    "heic": (lambda: heic(RGB, "RGB"), 2),
+    "heic, 10 bits": (lambda: heic(GREY16, "I;16"), 2),
     "rgba webp": (lambda: encode(np.dstack([RGB, GREY | 1]), "WEBP", lossless=True), 0.1),
     "rgba bmp": (lambda: encode(np.dstack([RGB, GREY]), "BMP"), 0.1),
     "stereo jpeg": (
@@ -135,13 +159,187 @@ def test_declared_depth_is_the_range_without_auto_range(data, read):
     assert error_of(image).max() <= 1
 
 
-@pytest.mark.parametrize(("dtype", "nodata"), [("f4", "-3.4028235e+38"), ("i2", "-9999")])
-def test_geotiff_nodata_does_not_set_the_range(dtype, nodata, read):
+def geotiff(pixels, nodata, *arguments, **options):
+    return tiff(pixels, *arguments, extratags=[(42113, "s", 0, nodata)], **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "spelling"),
+    [
+        ("f4", np.finfo("f4").min, "-3.4028235e+38"),
+        ("f4", np.finfo("f4").min, "-3.40282e+038"),
+        ("f4", np.finfo("f4").max, "1.7976931348623157e+308"),
+        ("f8", np.finfo("f8").min, "-1.79769e+308"),
+        ("f4", -9999.9, "-9999,9"),
+        ("f4", np.nan, "nan"),
+        ("f4", np.nan, "-1.#IND"),
+        ("f4", -np.inf, "-1.#INF"),
+        ("i2", -9999, "-9999"),
+        ("u2", 65535, " 6.5535e+04 "),
+        ("u4", 2**32 - 1, "4294967295"),
+        ("u8", 2**64 - 1, "18446744073709551615"),
+    ],
+)
+def test_geotiff_nodata_does_not_set_the_range(dtype, value, spelling, read):
     heights = GREY.astype(dtype) * 4 + 500
-    heights[:, :60] = float(nodata)
-    image = read(tiff(heights, extratags=[(42113, "s", 0, nodata)]))
-    assert 500 <= image.pixels.min() <= image.black < image.white <= 1520
+    heights[:, :60] = value
+    image = read(geotiff(heights, spelling))
+    assert 500 <= image.pixels.min() <= image.pixels.max() <= 1520
+    assert 500 <= image.black < image.white <= 1520
     assert np.array_equal(image.pixels[:, 60:], heights[:, 60:])
+
+
+def test_nodata_in_bytes_takes_all_bands(read):
+    colours = RGB // 2 + 100
+    colours[:, :60], colours[:, 200:, 2] = 0, 0
+    image = read(geotiff(colours, "0", "rgb"))
+    assert image.intensity_range == (0, 255)
+    assert image.pixels[:, :60].min() >= 100
+    assert error_of(image, grey8(read_image(colours)))[:, 60:].max() <= 1
+
+
+@pytest.mark.parametrize("spelling", ["-9999", "0.5", "nan", ""])
+def test_nodata_that_no_pixel_can_have(spelling, read):
+    assert np.array_equal(read(geotiff(GREY, spelling)).pixels, GREY)
+
+
+def test_nodata_that_is_no_number(read):
+    with pytest.warns(SiftWarning, match="'none' is not a number"):
+        assert np.array_equal(read(geotiff(GREY, "none")).pixels, GREY)
+
+
+@pytest.mark.parametrize("layout", ["contig", "separate"])
+@pytest.mark.parametrize(
+    "options",
+    [{"byteorder": ">"}, {"tile": (32, 48)}, {"compression": "zlib", "rowsperstrip": 10}],
+    ids=str,
+)
+def test_many_bands_cost_the_memory_of_those_used(layout, options, tmp_path, monkeypatch):
+    monkeypatch.setattr("siftgpu.images.decoders.tiff._BUFFER", 200_000)
+    bands = np.zeros((*GREY.shape, 80), np.uint16)
+    bands[..., 0], bands[..., 7] = GREY16, GREY > 100
+    stored = bands if layout == "contig" else np.moveaxis(bands, 2, 0)
+    extras = ["unspecified"] * 6 + ["unassalpha"] + ["unspecified"] * 72
+    path = tmp_path / "bands.tif"
+    path.write_bytes(tiff(stored, planarconfig=layout, extrasamples=extras, **options))
+    read_image(path)  # imports
+    tracemalloc.start()
+    try:
+        image = read_image(path, auto_range=False, alpha_mask=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(image.pixels, GREY16) and np.array_equal(image.mask, GREY > 100)
+    assert peak < bands.nbytes / 3
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "PNG", "WEBP", "AVIF", "volume", "ImageJ"])
+def test_further_pages_are_mentioned(kind, read):
+    pages = np.stack([GREY, GREY[::-1]])
+    if kind == "volume":
+        data = tiff(pages, volumetric=True)
+    elif kind == "ImageJ":
+        tifffile.imwrite(file := io.BytesIO(), pages, imagej=True, truncate=True)
+        data = file.getvalue()
+    else:
+        more = [PIL.Image.fromarray(pages[1])]
+        quality = {} if kind == "TIFF" else {"quality": 95, "speed": 10}
+        data = encode(GREY, kind, save_all=True, append_images=more, **quality)
+    with pytest.warns(SiftWarning, match="image: only the first"):
+        assert error_of(read(data)).mean() < 2
+
+
+def test_overview_is_no_further_page(tmp_path, recwarn):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as file:
+        file.write(GREY)
+        file.write(GREY[::2, ::2], subfiletype=1)
+    assert not error_of(read_image(path)).any()
+    assert not recwarn
+
+
+def test_heic_is_turned_upright(read):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    image = read(heic(RGB, "RGB", exif=exif.tobytes()))
+    assert image.exif_orientation == 1
+    assert error_of(image, np.rot90(GREY, -1)).mean() < 2
+
+
+def test_heic_names_its_extra(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(FileError, match=r"image: .*siftgpu\[heic\]"):
+        read(heic(RGB, "RGB"))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_png_with_megabytes_of_text(packed, read):
+    notes = PIL.PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "<edit/>" * 1_500_000, zip=packed)
+    assert not error_of(read(encode(GREY, "PNG", pnginfo=notes))).any()
+
+
+JPEGS = {
+    "baseline": CASES["baseline.jpg"][0],
+    "progressive": CASES["progressive.jpg"][0],
+    "cmyk": CASES["cmyk.jpg"][0],
+    "restarts": cv2.imencode(".jpg", RGB, [cv2.IMWRITE_JPEG_RST_INTERVAL, 1])[1].tobytes(),
+}
+
+
+@pytest.mark.parametrize("name", JPEGS)
+@pytest.mark.parametrize(
+    "trailer", [b"", b"maker trailer " * 300, bytes(999), b"\xff" * 999], ids=len
+)
+def test_whole_jpeg_needs_no_end_marker(name, trailer, read):
+    assert np.array_equal(read(JPEGS[name][:-2] + trailer).pixels, read(JPEGS[name]).pixels)
+
+
+@pytest.mark.parametrize("name", JPEGS)
+@pytest.mark.parametrize("filling", [b"", b"\0", b"\xff"])
+def test_cut_jpeg_is_refused_wherever_it_is_cut(name, filling, read):
+    data = JPEGS[name]
+    lengths = [*range(700, len(data) - 20, len(data) // 25), len(data) - 20]
+    lengths.append(data.rindex(b"\xff\xd3" if name == "restarts" else b"\xff\xda"))
+    for length in lengths:
+        with pytest.raises(FileError, match="truncated"):
+            read(data[:length] + filling * (len(data) - length))
+
+
+def test_jpeg_that_lacks_its_middle_is_named(read):
+    data = JPEGS["baseline"]
+    with pytest.warns(SiftWarning, match="image: damaged: its data ends"):
+        read(data[:5000] + data[9000:])
+    assert (read(encode(np.full((24, 24), 128, np.uint8), "JPEG")).pixels == 128).all()
+
+
+OPAQUE = GREY > 60
+ALPHA = OPAQUE * np.uint8(9)
+TRANSPARENT_FILES = {
+    "png": lambda: encode(np.dstack([RGB, ALPHA]), "PNG"),
+    "grey png": lambda: encode(np.dstack([GREY, ALPHA]), "PNG"),
+    "png with one clear value": lambda: encode(GREY * OPAQUE, "PNG", transparency=0),
+    "palette png": lambda: encode(
+        PIL.Image.fromarray(GREY * OPAQUE).convert("P"), "PNG", transparency=0
+    ),
+    "tiff": lambda: tiff(np.dstack([RGB, ALPHA]), "rgb", extrasamples=["assocalpha"]),
+    "grey tiff": lambda: encode(np.dstack([GREY, ALPHA]), "TIFF"),
+    "webp": lambda: encode(np.dstack([RGB, ALPHA]), "WEBP", lossless=True),
+    "jpeg 2000": lambda: encode(np.dstack([GREY, ALPHA]), "JPEG2000"),
+}
+
+
+@pytest.mark.parametrize("name", TRANSPARENT_FILES)
+def test_alpha_is_a_mask_on_request(name, read):
+    data = TRANSPARENT_FILES[name]()
+    assert read(data).mask is None
+    assert np.array_equal(read(data, alpha_mask=True).mask, OPAQUE)
+    with PIL.Image.open(io.BytesIO(data)) as picture:
+        assert np.array_equal(read_image(picture, alpha_mask=True).mask, OPAQUE)
+
+
+def test_infrared_band_is_not_alpha(read):
+    data = tiff(np.dstack([RGB, ALPHA]), "rgb", extrasamples=["unspecified"])
+    assert read(data, alpha_mask=True).mask is None
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP"])
@@ -196,11 +394,11 @@ def test_pixel_limit_comes_before_decoding(name, read):
         read(undecodable, max_pixels=GREY.size - 1)
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "name", ["exif_6.jpg", "palette.png", "tiled.tif", "lzw.tif", "lossy.webp", "grey.bmp"]
 )
 def test_damage_gives_an_image_or_a_file_error(name, read):
+    warnings.simplefilter("ignore")
     random = np.random.default_rng(0)
     for _ in range(40):
         data = np.frombuffer(CASES[name][0], np.uint8).copy()
@@ -254,7 +452,7 @@ def test_threads_get_the_same_pixels(tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "libraries"),
-    [("[[0.5]]", []), ("'baseline.jpg'", ["PIL", "cv2"]), ("'tiled.tif'", ["tifffile"])],
+    [("[[0.5]]", []), ("'baseline.jpg'", ["PIL"]), ("'tiled.tif'", ["tifffile"])],
 )
 def test_only_the_needed_libraries_are_imported(source, libraries, tmp_path):
     for name in ("baseline.jpg", "tiled.tif"):

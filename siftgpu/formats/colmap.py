@@ -14,15 +14,15 @@ def encode(features: Features) -> bytes:
 
 
 def decode(data: bytes) -> Features:
-    lines = text.words_by_line(data)
-    table = text.parse(lines)
+    table, values = text.parse(data)
+    width = 4 + values.shape[1]
     # Only the line breaks tell this format from Lowe's, which has x and y the other way round.
-    filled = [(number, len(line)) for number, line in enumerate(lines, 1) if line]
+    filled = [(number, len(line)) for number, line in text.words_by_line(data) if line]
     for number, length in filled[1:]:
-        if length != table.shape[1]:
+        if length != width:
             raise MalformedError(
-                f"line {number} has {length} numbers, not {table.shape[1]} "
+                f"line {number} has {length} numbers, not {width} "
                 "(name Lowe's text .key and SiftGPU's .sift)"
             )
     require_all(~(table[:, 2] < 0), "has a negative scale")
-    return CONVENTION.features(table[:, :4], text.descriptor_bytes(table[:, 4:], highest=255))
+    return CONVENTION.features(table, text.descriptor_bytes(values, highest=255))

@@ -16,6 +16,6 @@ def encode(features: Features) -> bytes:
 
 
 def decode(data: bytes, convention: Convention = CONVENTION) -> Features:
-    table = text.parse(text.words_by_line(data))
+    table, values = text.parse(data)
     # SiftGPU, which writes this format too, does not cap its integers at 255.
-    return convention.features(table[:, :4], text.descriptor_bytes(table[:, 4:], highest=512))
+    return convention.features(table, text.descriptor_bytes(values, highest=512))

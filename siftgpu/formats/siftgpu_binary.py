@@ -5,12 +5,13 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.features import DESCRIPTOR_SIZE, Features
-from siftgpu.formats.records import Convention, MalformedError, Table, require_all, require_size
+from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
+from siftgpu.formats.records import Convention, MalformedError, require_all, require_size
 from siftgpu.formats.siftgpu_text import CONVENTION
 
 SUFFIX = ".sift"
 _HEADER = struct.Struct("<ii")
+_ROWS = 1024  # converted at a time, which bounds the temporaries
 
 
 def has_header(data: bytes) -> bool:
@@ -33,14 +34,19 @@ def decode(data: bytes) -> Features:
     require_size(data, count, _HEADER.size + 4 * count * (4 + size))
     stored = np.frombuffer(data, "<f4", offset=_HEADER.size).reshape(count, 4 + size)
     require_all(np.isfinite(stored), "has a number that is not finite")
-    table = stored.astype(np.float64)
-    return CONVENTION.features(table[:, :4], _to_bytes(512 * table[:, 4:]) if size else None)
+    descriptors = _to_bytes(stored[:, 4:]) if size else None
+    return CONVENTION.features(stored[:, :4].astype(np.float64), descriptors)
 
 
-def _to_bytes(values: Table) -> NDArray[np.uint8]:
+def _to_bytes(floats: Floats) -> NDArray[np.uint8]:
     """Round SiftGPU's floats. Ours were bytes before, whose norm the cap at 255 may have cut."""
-    were_bytes = ((values == values.round()) & (values <= 255)).all(axis=1)
-    unit = abs(np.linalg.norm(values, axis=1) / 512 - 1) < 0.02
-    require_all(values >= 0, "has a negative descriptor value")
-    require_all(were_bytes | unit, "has a descriptor that is not of unit length (made with -unn?)")
-    return np.floor(values + 0.5).clip(max=255).astype(np.uint8)
+    require_all(floats >= 0, "has a negative descriptor value")
+    descriptors, fits = np.empty(floats.shape, np.uint8), np.empty(len(floats), np.bool_)
+    for first in range(0, len(floats), _ROWS):
+        rows = slice(first, first + _ROWS)
+        values = 512 * floats[rows].astype(np.float64)
+        were_bytes = ((values == values.round()) & (values <= 255)).all(axis=1)
+        fits[rows] = were_bytes | (abs(np.linalg.norm(values, axis=1) / 512 - 1) < 0.02)
+        descriptors[rows] = np.floor(values + 0.5).clip(max=255)
+    require_all(fits, "has a descriptor that is not of unit length (made with -unn?)")
+    return descriptors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,14 +19,37 @@ HUGE = 1e30  # float32 holds this, and sums of it
 class Raster:
     """Pixels as a decoder or the user gave them."""
 
-    pixels: NDArray[Any]  # (H, W) or (H, W, 3 or 4), of booleans, integers or floats
+    pixels: NDArray[Any]  # (H, W) or (H, W, channels), of booleans, integers or floats
     bgr: bool = False
     exif_orientation: int = 1
     white: float | None = None  # if a file declares less than its type's greatest value
+    colours: int = 1  # the first channel is grey, or the first three are red, green and blue
+    alpha: int | None = None  # the channel that holds it
+    nodata: float | None = None  # the value by which a file marks pixels as missing
+    missing: NDArray[np.bool_] | None = None  # (H, W): those pixels, if there are any
+
+    @staticmethod
+    def of(source: Any, what: str = "an image", *, bgr: bool = False) -> Raster:
+        """A view of an array of grey, grey and alpha, RGB or RGBA."""
+        pixels = _as_pixels(source, what)
+        channels = pixels.shape[2] if pixels.ndim == 3 else 1
+        alpha = channels - 1 if channels in (2, 4) else None
+        return Raster(pixels, bgr, colours=3 if channels > 2 else 1, alpha=alpha)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
+    def picture(self) -> NDArray[Any]:
+        """(H, W) grey, or (H, W, 3 or 4) colour. A fourth channel stays so that rows are packed."""
+        if self.pixels.ndim == 2:
+            return self.pixels
+        return self.pixels[..., 0] if self.colours == 1 else self.pixels[..., :4]
 
 
-def as_pixels(source: Any, what: str = "an image") -> NDArray[Any]:
-    """A view fit for a `Raster`. Of grey and alpha only grey is kept."""
+def _as_pixels(source: Any, what: str) -> NDArray[Any]:
     try:
         pixels = np.asarray(source)
     except (TypeError, ValueError, RuntimeError) as error:  # ragged lists, tensors on a GPU
@@ -47,28 +70,46 @@ def as_pixels(source: Any, what: str = "an image") -> NDArray[Any]:
         )
     if hasattr(source, "filled") and np.ma.is_masked(source):
         pixels = np.where(source.mask, np.float32("nan"), pixels)
-    return pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] < 3 else pixels
+    return pixels
 
 
-def to_image(raster: Raster, auto_range: bool) -> Image:
-    """Choose black and white, and convert only what the GPU cannot take."""
-    pixels, bgr, orientation = raster.pixels, raster.bgr, raster.exif_orientation
-    if pixels.dtype == np.uint8:
-        return Image(pixels, 0.0, raster.white or 255.0, False, bgr, orientation)
+def to_image(
+    raster: Raster,
+    auto_range: bool,
+    given: tuple[float, float] | None = None,
+    mask: NDArray[np.bool_] | None = None,
+) -> Image:
+    """Choose black and white, unless they are given, and convert only what the GPU cannot take."""
+    pixels = raster.picture
     if pixels.dtype == np.bool_:  # Pillow's True is the byte 255
-        return Image(pixels.astype(np.uint8), 0.0, 1.0, False, bgr, orientation)
-    if auto_range:
-        black, white = used_range(pixels, bgr)
+        pixels, raster = pixels.astype(np.uint8), replace(raster, white=1.0)
+    clip = given is not None or (auto_range and pixels.dtype != np.uint8)
+    if given:
+        black, white = given
+    elif clip:
+        black, white = used_range(pixels, raster.bgr, _valid(raster.missing, mask))
     else:
         black, white = (0.0, raster.white) if raster.white else type_range(pixels.dtype)
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2:
-        pixels = pixels.astype(np.uint16, copy=False)
-    elif not _suits_float32(black, white):
-        pixels = _float_grey(pixels, bgr, black, white, 0.0)
-        return Image(pixels, 0.0, 1.0, auto_range, bgr, orientation, source_range=(black, white))
-    elif not (pixels.dtype == np.float32 and -HUGE <= pixels.min() <= pixels.max() <= HUGE):
-        pixels = _float_grey(pixels, bgr, 0.0, 1.0, black)
-    return Image(pixels, black, white, auto_range, bgr, orientation)
+    image = Image(pixels, black, white, clip, raster.bgr, raster.exif_orientation, mask=mask)
+
+    whole, precise = raster.missing is None, _suits_float32(black, white)
+    if whole and pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2 and (precise or not given):
+        return replace(image, pixels=pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+    if not precise:
+        grey = _float_grey(image, raster.missing, black, white, 0.0)
+        return replace(image, pixels=grey, black=0.0, white=1.0, source_range=(black, white))
+    if whole and pixels.dtype == np.float32 and -HUGE <= pixels.min() <= pixels.max() <= HUGE:
+        return image
+    return replace(image, pixels=_float_grey(image, raster.missing, 0.0, 1.0, black))
+
+
+def _valid(
+    missing: NDArray[np.bool_] | None, mask: NDArray[np.bool_] | None
+) -> NDArray[np.bool_] | None:
+    """The pixels that decide the range. A mask that leaves none has no say."""
+    if missing is None:
+        return mask if mask is not None and mask.any() else None
+    return wanted if mask is not None and (wanted := mask & ~missing).any() else ~missing
 
 
 def _suits_float32(black: float, white: float) -> bool:
@@ -78,14 +119,15 @@ def _suits_float32(black: float, white: float) -> bool:
 
 
 def _float_grey(
-    pixels: NDArray[Any], bgr: bool, zero: float, one: float, default: float
+    image: Image, marked: NDArray[np.bool_] | None, zero: float, one: float, default: float
 ) -> NDArray[np.float32]:
-    """Finite grey values, with `zero` mapped to 0 and `one` to 1."""
+    """Finite grey values, with `zero` mapped to 0 and `one` to 1, and missing pixels filled."""
+    pixels = image.pixels
     grey = np.empty(pixels.shape[:2], np.float32)
     holes = False
     for rows in strips(pixels):
-        band = luma(pixels[rows], bgr)
-        missing = ~np.isfinite(band)
+        band = luma(pixels[rows], image.bgr)
+        missing = ~np.isfinite(band) if marked is None else ~np.isfinite(band) | marked[rows]
         with np.errstate(over="ignore", invalid="ignore"):
             if (zero, one) != (0.0, 1.0):  # halves, because the difference may overflow
                 band = (band / 2 - zero / 2) / (one / 2 - zero / 2)

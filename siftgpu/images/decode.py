@@ -1,9 +1,4 @@
-"""Image files. The first bytes, not the name, pick the one decoder that reads a file.
-
-Pillow reads the headers, through its format classes, because `PIL.Image.open` obeys a size limit
-that belongs to the host program. It decodes nothing: it would drop the low byte of 16-bit colour,
-copy the pixels under the GIL, and accept cut files if the host program has told it to.
-"""
+"""Image files. The first bytes, not the name, pick the one decoder that reads a file."""
 
 from __future__ import annotations
 
@@ -11,21 +6,27 @@ import io
 import logging
 import os
 import pkgutil
-from collections.abc import Callable
+import re
 from contextvars import ContextVar
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import BinaryIO
 
 from siftgpu.errors import FileError, SiftWarning
-from siftgpu.images.arrays import Raster, as_pixels
-from siftgpu.images.headers import Refusal, check_size, shown
+from siftgpu.images.arrays import Raster
+from siftgpu.images.headers import Refusal, Request, shown
 
-if TYPE_CHECKING:
-    from PIL.ImageFile import ImageFile
+# Each format's signature and decoder. A decoder is imported when a file needs it.
+_FORMATS = {
+    "JPEG": (rb"\xff\xd8\xff", "jpeg:decode_jpeg"),
+    "PNG": (rb"\x89PNG", "others:decode_png"),
+    "TIFF": (rb"II[*+]\0|MM\0[*+]", "tiff:decode_tiff"),
+    "WebP": (rb"RIFF....WEBP", "others:decode_webp"),
+    "AVIF": (rb"....ftyp(....)*avi[fs]", "others:decode_avif"),
+    "HEIC": (rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", "others:decode_heic"),
+    "BMP": (rb"BM", "others:decode_bmp"),
+    "PNM": (rb"P[1-6]", "others:decode_netpbm"),
+    "JPEG 2000": (rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51", "others:decode_jpeg_2000"),
+}
 
 # These libraries log remarks that name no file. Only those about our own reading are dropped.
 _decoding = ContextVar("decoding", default=False)
@@ -33,12 +34,15 @@ for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
 
 
-def decode_file(path: str | os.PathLike[str], max_pixels: int | None) -> Raster:
+def decode_file(
+    path: str | os.PathLike[str], max_pixels: int | None, *, every_band: bool = False
+) -> Raster:
     """A file's pixels as stored. Safe in any thread; the decoders release the GIL."""
     name, token = shown(path), _decoding.set(True)
     try:
         with Path(path).open("rb") as file:
-            return _decode(file if file.seekable() else io.BytesIO(file.read()), name, max_pixels)
+            stream = file if file.seekable() else io.BytesIO(file.read())
+            return _decode(stream, Request(name, max_pixels, every_band))
     except Refusal as error:
         raise FileError(f"cannot read {name}: {error}") from None
     except MemoryError:
@@ -53,94 +57,15 @@ def decode_file(path: str | os.PathLike[str], max_pixels: int | None) -> Raster:
         _decoding.reset(token)
 
 
-def _decode(stream: BinaryIO, name: str, max_pixels: int | None) -> Raster:
-    start = stream.read(16)
+def _decode(stream: BinaryIO, request: Request) -> Raster:
+    start = stream.read(48)
     stream.seek(0)
     if not start:
         raise Refusal("empty file")
-    if start.startswith(_TIFF):
-        from siftgpu.images.tiff import decode_tiff
-
-        return decode_tiff(stream, max_pixels)
-    found = next((f for f in _FORMATS if start.startswith(f.signatures, f.offset)), None)
-    if found is None:
-        raise Refusal(f"not an image in {', '.join(f.name for f in _FORMATS)} or TIFF format")
-    from siftgpu.images.pillow import exif_orientation
-
-    header = pkgutil.resolve_name(found.header)(stream)
-    check_size(header.width, header.height, max_pixels)
-    body, length = stream.tell(), stream.seek(0, os.SEEK_END)
-    stream.seek(0)
-    raster = found.decode(stream.read(length), header, body)  # with a length, no second copy
-    return replace(raster, exif_orientation=exif_orientation(header, name))
-
-
-def _imdecode(data: bytes, *, grey: bool = False) -> NDArray[Any]:
-    import cv2
-
-    flags = cv2.IMREAD_GRAYSCALE | cv2.IMREAD_IGNORE_ORIENTATION if grey else cv2.IMREAD_UNCHANGED
-    try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error as error:
-        if "CV_IO_MAX_IMAGE" in str(error):
-            raise Refusal(
-                "too large for OpenCV's decoder; raise the variable OPENCV_IO_MAX_IMAGE_PIXELS"
-            ) from error
-        if error.code == cv2.Error.StsNoMem:
-            raise MemoryError from error
-        raise
-    if pixels is None:
-        raise Refusal("truncated or damaged")
-    return pixels
-
-
-def _jpeg(data: bytes, header: ImageFile, body: int) -> Raster:
-    """The luma plane alone, which spares the work on colour."""
-    # An unfinished download may end in zeros, which are valid codes, but it has no end marker.
-    if data.rfind(b"\xff\xd9", body) < 0:
-        raise Refusal("truncated")
-    return Raster(_imdecode(data, grey=True))
-
-
-def _png(data: bytes, header: ImageFile, body: int) -> Raster:
-    """Not through OpenCV, which lets libpng write to standard error."""
-    import imagecodecs
-
-    return Raster(as_pixels(imagecodecs.png_decode(data)))
-
-
-def _netpbm(data: bytes, header: ImageFile, body: int) -> Raster:
-    codec, _, _, arguments = header.tile[0]
-    maxval = arguments[-1] if codec != "raw" and isinstance(arguments, tuple) else None
-    depth = 2 if header.mode == "I" or (maxval or 0) > 255 else 1
-    least = header.width * header.height * len(header.getbands()) * depth
-    if header.mode != "1" and len(data) - body < least:  # OpenCV would also log an error
-        raise Refusal("truncated")
-    pixels = _imdecode(data)
-    scaled = codec == "ppm_plain" and depth == 1  # OpenCV stretches these to 0..255
-    return Raster(pixels, bgr=True, white=float(maxval) if maxval and not scaled else None)
-
-
-def _other(data: bytes, header: ImageFile, body: int) -> Raster:
-    return Raster(as_pixels(_imdecode(data)), bgr=True)
-
-
-class _Format(NamedTuple):
-    name: str
-    signatures: tuple[bytes, ...]
-    header: str  # Pillow's class
-    decode: Callable[[bytes, ImageFile, int], Raster]  # the file, its header, where that ends
-    offset: int = 0  # of the signature
-
-
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_NETPBM = tuple(b"P%d" % kind for kind in range(1, 7))
-_JPEG_2000 = (b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51")
-_FORMATS = (
-    _Format("JPEG", (b"\xff\xd8\xff",), "PIL.JpegImagePlugin:JpegImageFile", _jpeg),
-    _Format("PNG", (b"\x89PNG",), "PIL.PngImagePlugin:PngImageFile", _png),
-    _Format("WebP", (b"WEBP",), "PIL.WebPImagePlugin:WebPImageFile", _other, offset=8),
-    _Format("BMP", (b"BM",), "PIL.BmpImagePlugin:BmpImageFile", _other),
-    _Format("PNM", _NETPBM, "PIL.PpmImagePlugin:PpmImageFile", _netpbm),
-    _Format("JPEG 2000", _JPEG_2000, "PIL.Jpeg2KImagePlugin:Jpeg2KImageFile", _other),
-)
+    for signature, decoder in _FORMATS.values():
+        if re.match(signature, start, re.DOTALL):
+            raster: Raster = pkgutil.resolve_name(f"siftgpu.images.decoders.{decoder}")(
+                stream, request
+            )
+            return raster
+    raise Refusal(f"not an image in a format that is read ({', '.join(_FORMATS)})")

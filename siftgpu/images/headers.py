@@ -1,9 +1,13 @@
-"""What the decoders share: checks of a file's header, and the words for a refusal."""
+"""What the decoders share: what is asked of them, checks of a header, and words for a refusal."""
 
 from __future__ import annotations
 
 import os
+import warnings
 from numbers import Integral
+from typing import NamedTuple
+
+from siftgpu.errors import SiftWarning
 
 ORIENTATION_TAG = 0x0112
 
@@ -12,12 +16,25 @@ class Refusal(Exception):
     """Why a file is not read. `decode_file` adds its name."""
 
 
-def check_size(width: int, height: int, max_pixels: int | None) -> None:
-    if max_pixels is not None and width * height > max_pixels:
-        raise Refusal(
-            f"too large: {width}x{height} is {width * height:,} pixels and the limit is "
-            f"{max_pixels:,}; raise max_pixels (--max-pixels) to read it"
-        )
+class Request(NamedTuple):
+    """What a decoder is told besides the file's content."""
+
+    name: str  # of the file, for messages
+    max_pixels: int | None
+    every_band: bool  # keep colour and further bands, which extraction has no use for
+
+    def check_size(self, width: int, height: int) -> None:
+        if self.max_pixels is not None and width * height > self.max_pixels:
+            raise Refusal(
+                f"too large: {width}x{height} is {width * height:,} pixels and the limit is "
+                f"{self.max_pixels:,}; raise max_pixels (--max-pixels) to read it"
+            )
+
+    def warn(self, remark: str) -> None:
+        warnings.warn(f"{self.name}: {remark}", SiftWarning, stacklevel=2)
+
+    def warn_of_pages(self) -> None:
+        self.warn("only the first of its pages or frames was read")
 
 
 def valid_orientation(tag: object) -> int:

@@ -24,6 +24,7 @@ class Image:
     bgr: bool = False
     exif_orientation: int = 1
     source_range: tuple[float, float] | None = None  # black and white before the host rescaled
+    mask: NDArray[np.bool_] | None = None  # (H, W): where features may lie, if not everywhere
 
     @property
     def size(self) -> tuple[int, int]:

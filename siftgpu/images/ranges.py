@@ -14,6 +14,13 @@ BLOCKS = 1 << 13  # 3x3 blocks to look at, unless they would be further apart th
 MAX_STEP = 24
 USUAL_WHITES = (1.0, 255.0, 65535.0)
 OVERSHOOT = 0.02  # how far resampling may have pushed values beyond a usual range
+SPECK_SHARE = 0.01  # of the blocks, at either end, may be specks
+SPECK_DISTANCE = 2.0  # how far outside the range of the others a speck lies, in widths of it
+DETAIL = 1.0  # in `_has_detail`, white noise gives 0.7 and photos 2 to 10
+USUAL_STAR = 0.8  # on a bare background, this quantile of what stands out is the measure...
+STAR_DISTANCE = 4.0  # ...and a speck stands out this many times as far
+
+Values = NDArray[np.float64]
 
 
 def type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
@@ -23,18 +30,34 @@ def type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     return 0.0, 1.0
 
 
-def used_range(pixels: NDArray[Any], bgr: bool) -> tuple[float, float]:
-    """The range of the picture itself, whatever its hot, dead and missing pixels hold.
+def used_range(
+    pixels: NDArray[Any], bgr: bool, valid: NDArray[np.bool_] | None = None
+) -> tuple[float, float]:
+    """The range of the picture itself, whatever its defects, specks and invalid pixels hold.
 
-    It runs from the least to the greatest median of 3x3 blocks. Unlike a percentile, that keeps
-    sparse detail such as stars, and tolerates dead columns and many scattered defects.
+    It runs from the least to the greatest median of 3x3 blocks, which hot pixels and dead columns
+    do not move. Medians far outside the rest are left out as specks, unless the rest is only
+    background: then they are the picture, as stars are. A plain percentile would lose those.
     """
-    blocks = _blocks(pixels)
-    medians = np.concatenate([_medians(luma(blocks[rows], bgr)) for rows in strips(blocks)])
-    low, high = (float(medians.min()), float(medians.max())) if medians.size else (0.0, 0.0)
+    area = pixels.shape[0] * pixels.shape[1]
+    if valid is not None and valid.any():  # the fewer they are, the closer the blocks must lie
+        rows, columns = (np.flatnonzero(valid.any(axis=axis)) for axis in (1, 0))
+        box = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        pixels, valid = pixels[box], valid[box]
+        area = max(np.count_nonzero(valid), valid.size // 16)
+    step = min(max(3, math.isqrt(area // BLOCKS)), MAX_STEP)
+    grid = _blocks(pixels, step)
+    blocks = grid.reshape(-1, *grid.shape[2:])
+    parts = [_median_and_noise(luma(blocks[part], bgr)) for part in strips(blocks)]
+    medians, noise = np.concatenate(parts, axis=1).reshape(2, *grid.shape[:2])
+    if valid is not None:
+        inside = _blocks(valid, step).all(axis=2)
+        medians[~inside], blocks = np.nan, grid[inside]
+    kept = _without_specks(medians, noise)
+    low, high = (float(kept.min()), float(kept.max())) if kept.size else (0.0, 0.0)
     flat = low == high
     if flat:  # what detail there is lies between the blocks
-        low, high = _extremes(pixels, bgr)
+        low, high = _extremes(pixels, bgr, valid)
     if low > high:  # no finite value
         return 0.0, 1.0
     rounding = 4 * float(np.finfo(pixels.dtype).eps) if pixels.dtype.kind == "f" else 0.0
@@ -47,32 +70,69 @@ def used_range(pixels: NDArray[Any], bgr: bool) -> tuple[float, float]:
     return low, high
 
 
-def _blocks(pixels: NDArray[Any]) -> NDArray[Any]:
-    """(N, 9) grey or (N, 9, 3) colour: blocks on a grid; smaller ones if the image is tiny."""
+def _blocks(pixels: NDArray[Any], step: int) -> NDArray[Any]:
+    """A grid of blocks, each of 9 grey values or (9, 3) colours; of fewer if the image is tiny."""
     height, width = pixels.shape[:2]
-    step = min(max(3, math.isqrt(height * width // BLOCKS)), MAX_STEP)
     rows, columns = min(3, height), min(3, width)
     colours = pixels[..., :3] if pixels.ndim == 3 else pixels
     members = [
         colours[y : height - rows + y + 1 : step, x : width - columns + x + 1 : step]
         for y, x in np.ndindex(rows, columns)
     ]
-    return np.stack(members, axis=2).reshape(-1, len(members), *colours.shape[2:])
+    return np.stack(members, axis=2)
 
 
-def _medians(blocks: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The median of each row that is all finite. Sorting puts other values first or last."""
-    blocks.sort()
-    return blocks[np.isfinite(blocks[:, 0]) & np.isfinite(blocks[:, -1]), blocks.shape[1] // 2]
+def _median_and_noise(blocks: Values) -> Values:
+    """(2, N): each row's median, NaN unless all of it is finite, and its interquartile range."""
+    blocks.sort()  # which puts values that are not finite first or last
+    finite = np.isfinite(blocks[:, 0]) & np.isfinite(blocks[:, -1])
+    size = blocks.shape[1]
+    with np.errstate(over="ignore", invalid="ignore"):
+        noise = blocks[:, size - 1 - size // 4] - blocks[:, size // 4]
+    return np.stack([np.where(finite, blocks[:, size // 2], np.nan), noise])
 
 
-def _extremes(pixels: NDArray[Any], bgr: bool) -> tuple[float, float]:
-    """The least and greatest finite grey value; (inf, -inf) if there is none."""
+def _without_specks(medians: Values, noise: Values) -> Values:
+    """Those of a grid's medians that belong to the picture."""
+    known = np.sort(medians[~np.isnan(medians)])
+    if not known.size:
+        return known
+    tail = int(SPECK_SHARE * known.size)
+    low, high = known[tail], known[-1 - tail]
+    with np.errstate(over="ignore", invalid="ignore"):
+        beyond = np.maximum(low - medians, medians - high)
+        reach = SPECK_DISTANCE * (high - low)
+        outliers = np.sort(beyond[beyond > reach])
+        # A block on a speck's rim may have an ordinary median, but its spread gives it away.
+        rest = np.where((beyond > reach) | (noise > reach), np.nan, medians)
+        if outliers.size and not _has_detail(rest, noise):
+            reach = STAR_DISTANCE * outliers[int(USUAL_STAR * outliers.size)]
+        return np.asarray(medians[beyond <= reach])
+
+
+def _has_detail(medians: Values, noise: Values) -> bool:
+    """Whether a grid of medians shows more than noise and uneven lighting.
+
+    Second differences cancel a slope. Those of white noise are about as large as `noise` is.
+    """
+    bends = []
+    for grid in (medians, medians.T):
+        gap = max(len(grid) // 32, 1)
+        bends.append(np.abs(grid[: -2 * gap] - 2 * grid[gap:-gap] + grid[2 * gap :]).ravel())
+    known = np.concatenate(bends)
+    known = known[~np.isnan(known)]
+    return bool(known.size and known.mean() > DETAIL * noise[~np.isnan(medians)].mean())
+
+
+def _extremes(
+    pixels: NDArray[Any], bgr: bool, valid: NDArray[np.bool_] | None
+) -> tuple[float, float]:
+    """The least and greatest valid grey value; (inf, -inf) if there is none."""
     low, high = math.inf, -math.inf
     for rows in strips(pixels):
         grey = luma(pixels[rows], bgr)
-        finite = grey[np.isfinite(grey)]
-        low, high = float(finite.min(initial=low)), float(finite.max(initial=high))
+        known = grey[np.isfinite(grey) if valid is None else np.isfinite(grey) & valid[rows]]
+        low, high = float(known.min(initial=low)), float(known.max(initial=high))
     return low, high
 
 

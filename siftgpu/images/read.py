@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from siftgpu.errors import ArgumentError
-from siftgpu.images.arrays import Raster, as_pixels, to_image
+from siftgpu.images.arrays import Raster, to_image
 from siftgpu.images.headers import shown
 from siftgpu.images.image import Image, strips
 
@@ -27,27 +28,37 @@ def read_image(
     bgr: bool = False,
     max_pixels: int | None = None,
     auto_range: bool = True,
+    intensity_range: tuple[float, float] | None = None,
+    mask: ImageSource | None = None,
+    alpha_mask: bool = False,
 ) -> Image:
     """Pixels that the GPU can take, from a file, an array or a PIL image.
 
     `bgr` describes an array and `max_pixels` limits a file. An array of uint8, uint16 or finite
-    float32 is not copied, and no array is changed.
+    float32 is not copied, and no array is changed. Masked pixels have no say in black and white.
+    An `Image` has been read already, so only `mask` applies to it.
     """
     if isinstance(source, Image):
-        return source
-    return to_image(_raster(source, "an image", bgr, max_pixels), auto_range)
+        if mask is None:
+            return source
+        return replace(source, mask=_both(read_mask(mask, source.size, max_pixels), source.mask))
+    raster = _raster(source, "an image", bgr, max_pixels)
+    allowed = None if mask is None else read_mask(mask, raster.size, max_pixels)
+    if alpha_mask and raster.alpha is not None:
+        allowed = _both(raster.pixels[..., raster.alpha] > 0, allowed)
+    return to_image(raster, auto_range, intensity_range, allowed)
 
 
 def read_mask(
-    source: ImageSource, size: tuple[int, int], *, max_pixels: int | None = None
+    source: ImageSource, size: tuple[int, int], max_pixels: int | None = None
 ) -> NDArray[np.bool_]:
     """(H, W): where features may lie in an image of `size` (width, height).
 
-    That is wherever a colour channel is neither zero nor NaN. Alpha is ignored.
+    That is wherever a colour channel is neither zero nor missing. Alpha is ignored.
     """
     source = source.pixels if isinstance(source, Image) else source
-    pixels = _raster(source, "a mask", False, max_pixels).pixels
-    height, width = pixels.shape[:2]
+    raster = _raster(source, "a mask", False, max_pixels)
+    pixels, (width, height) = raster.picture, raster.size
     if (width, height) != tuple(size):
         name = f" {shown(source)}" if isinstance(source, _PATHS) else ""
         raise ArgumentError(
@@ -59,12 +70,16 @@ def read_mask(
             mask[rows] |= (
                 (channel > 0) | (channel < 0) if pixels.dtype.kind == "f" else channel != 0
             )
-    return mask
+    return mask if raster.missing is None else mask & ~raster.missing
+
+
+def _both(mask: NDArray[np.bool_], other: NDArray[np.bool_] | None) -> NDArray[np.bool_]:
+    return mask if other is None else mask & other
 
 
 def _raster(source: object, what: str, bgr: bool, max_pixels: int | None) -> Raster:
     if isinstance(source, np.ndarray):
-        return Raster(as_pixels(source, what), bgr)
+        return Raster.of(source, what, bgr=bgr)
     if isinstance(source, _PATHS):
         from siftgpu.images.decode import decode_file
 
@@ -76,4 +91,4 @@ def _raster(source: object, what: str, bgr: bool, max_pixels: int | None) -> Ras
             from siftgpu.images.pillow import from_pillow
 
             return from_pillow(source)
-    return Raster(as_pixels(source, what), bgr)
+    return Raster.of(source, what, bgr=bgr)
