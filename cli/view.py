@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from siftgpu.config import make_config
-from siftgpu.images import read_image
+from siftgpu.images import read_input
 
 from . import terminal
 from .options import PATH, model_option, picture_path, sift_options, spare_inputs
@@ -60,8 +60,7 @@ def command(
         raise click.UsageError("--show matches needs two images, with descriptors")
     coarsest = octave if kind == "response" else None
     view = View(kind, config.first_octave if octave is None else octave, level, coarsest)
-    limit, auto_range = config.max_pixels, config.auto_range
-    images = [read_image(path, max_pixels=limit, auto_range=auto_range) for path in paths]
+    images = [read_input(path, config) for path in paths]
 
     def make_viewer() -> Viewer:
         return Viewer(Scene(images, options, model), view)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -42,6 +44,8 @@ class Options(TypedDict, total=False):
     max_memory: int | None
     max_pixels: int | None
     auto_range: bool
+    intensity_range: tuple[float, float] | None
+    alpha_mask: bool
     device: int | str | None
 
 
@@ -70,6 +74,16 @@ def _checked_device(value: Any) -> int | str:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 0:
         raise ArgumentError(f"device must be a whole number of 0 or more, not {value!r}")
     return int(value)
+
+
+def _checked_range(value: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError, OverflowError):
+        black, white = (float(each) if isinstance(each, Real) else math.nan for each in value)
+        if -math.inf < black < white < math.inf:
+            return black, white
+    raise ArgumentError(
+        f"intensity_range must be two numbers, black and then a greater white, not {value!r}"
+    )
 
 
 @dataclass(frozen=True)
@@ -105,6 +119,14 @@ class Config:
     domain_size_pooling: bool = option(False, "Pool each descriptor over several scales.")
     affine_shape: bool = option(False, "Adapt each feature's shape to the viewpoint.")
     auto_range: bool = option(True, "Scale 16-bit and float images by the range they use.")
+    intensity_range: tuple[float, float] | None = option(
+        None,
+        "The pixel values to take as black and white.",
+        metavar="BLACK,WHITE",
+        check=_checked_range,
+        parse=lambda text: tuple(map(float, text.split(","))),
+    )
+    alpha_mask: bool = option(False, "Keep features off wholly transparent pixels.")
     max_size: int | None = option(None, "Shrink images to this longest side first.", low=1)
     max_memory: int | None = option(
         None, "GPU memory to stay within, by tiling.", low=1, metavar="BYTES|none"
@@ -164,6 +186,7 @@ class Config:
         scored = self.max_features is not None and self.rank == "score"
         effective = {
             ("rank",): self.max_features is not None,
+            ("auto_range",): self.intensity_range is None,
             ("max_orientations",): not self.upright,
             ("upright_as_stored",): self.upright,
             ("orientation_peak",): self.peaks > 1,

@@ -98,3 +98,43 @@ def test_range_is_recorded_and_can_be_turned_off(sift):
     assert sift.extract(thermal).intensity_range == pytest.approx((29000, 29510), abs=4)
     fixed = siftgpu.extract(thermal[:64, :64], preset="classic", auto_range=False)
     assert (len(fixed), fixed.intensity_range) == (0, (0, 65535))
+
+
+def test_speck_does_not_blank_a_dim_image(sift):
+    dim = GREY.astype(np.uint16) + 300
+    specked = dim.copy()
+    specked[100:108, 100:108] = 30000
+    assert agreement(sift.extract(specked), sift.extract(dim)) > 0.9
+
+
+def test_mask_hides_a_bright_half(sift):
+    pixels, mask = GREY.astype(np.uint16) + 300, np.ones(GREY.shape, bool)
+    pixels[:, 128:], mask[:, 128:] = 30000, False
+    assert share_near(sift.extract(GREY, mask), sift.extract(pixels, mask)) > 0.8
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f8"])
+def test_given_range_is_used_and_recorded(dtype, sift, tmp_path):
+    options = sift.options | {"intensity_range": np.array([50, 101])}
+    found = siftgpu.extract(GREY.astype(dtype), **options)
+    assert found.intensity_range == (50, 101)
+    assert agreement(found, sift.extract((GREY.clip(50, 101) - 50) * 5)) > 0.98
+    found.save(tmp_path / "a.npz")
+    assert siftgpu.Sift(**siftgpu.load(tmp_path / "a.npz").options).options == found.options
+
+
+@pytest.mark.parametrize("wrong", [5, (1,), (3, 3), (9, 1), (0, np.inf), "01", (0, 1, 2)], ids=str)
+def test_wrong_range_is_named(wrong):
+    with pytest.raises(siftgpu.SiftError, match="intensity_range must be two numbers"):
+        siftgpu.Sift(intensity_range=wrong)
+
+
+def test_alpha_mask_keeps_features_off_transparent_pixels(sift, reference):
+    alpha = np.zeros_like(GREY)
+    alpha[40:150, 60:200] = 1
+    cut_out, masked = np.dstack([GREY, alpha]), siftgpu.Sift(**sift.options | {"alpha_mask": True})
+    assert len(sift.extract(cut_out)) == len(reference)
+    found = masked.extract(cut_out)
+    assert 0 < len(found) < len(reference)
+    assert np.array_equal(found.keypoints, sift.extract(GREY, alpha).keypoints)
+    assert masked.describe(cut_out, reference).descriptors.any(axis=1).all()

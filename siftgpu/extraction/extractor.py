@@ -18,7 +18,7 @@ from siftgpu.extraction.pipeline import Pipeline, Run
 from siftgpu.extraction.tiling import Work, run_tiled
 from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
 from siftgpu.gl.context import Context
-from siftgpu.images import ImageSource, read_image, read_mask
+from siftgpu.images import ImageSource, read_input
 from siftgpu.images.image import Image, luma, strips
 
 
@@ -53,10 +53,9 @@ class Extraction:
     def __init__(
         self, config: Config, source: ImageSource, mask: ImageSource | None, bgr: bool
     ) -> None:
-        limit = config.max_pixels
-        image = read_image(source, bgr=bgr, max_pixels=limit, auto_range=config.auto_range)
+        image = read_input(source, config, mask, bgr=bgr)
         self._full_size, self.decoded_bytes = image.size, image.pixels.nbytes
-        allowed = None if mask is None else read_mask(mask, image.size, max_pixels=limit)
+        allowed = image.mask
         image = _shrunk(image, config.max_size)
         (width, height), self._size = self._full_size, image.size
         enlarge = width / max(self._size[0], 1), height / max(self._size[1], 1)

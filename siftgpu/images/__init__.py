@@ -2,6 +2,6 @@
 
 from siftgpu.images.folders import find_images
 from siftgpu.images.image import Image, grey8
-from siftgpu.images.read import ImageSource, read_image, read_mask
+from siftgpu.images.read import ImageSource, read_image, read_input, read_mask
 
-__all__ = ["Image", "ImageSource", "find_images", "grey8", "read_image", "read_mask"]
+__all__ = ["Image", "ImageSource", "find_images", "grey8", "read_image", "read_input", "read_mask"]

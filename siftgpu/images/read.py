@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from siftgpu.config import Config
 from siftgpu.errors import ArgumentError
 from siftgpu.images.arrays import Raster, to_image
 from siftgpu.images.headers import shown
@@ -47,6 +48,21 @@ def read_image(
     if alpha_mask and raster.alpha is not None:
         allowed = _both(raster.pixels[..., raster.alpha] > 0, allowed)
     return to_image(raster, auto_range, intensity_range, allowed)
+
+
+def read_input(
+    source: ImageSource, config: Config, mask: ImageSource | None = None, *, bgr: bool = False
+) -> Image:
+    """An image as an extraction with these options sees it."""
+    return read_image(
+        source,
+        bgr=bgr,
+        max_pixels=config.max_pixels,
+        auto_range=config.auto_range,
+        intensity_range=config.intensity_range,
+        mask=mask,
+        alpha_mask=config.alpha_mask,
+    )
 
 
 def read_mask(

@@ -21,7 +21,7 @@ from siftgpu.errors import FileError
 from siftgpu.features import Features
 from siftgpu.formats import npz
 from siftgpu.host.files import atomic_write
-from siftgpu.images import read_image
+from siftgpu.images import read_input
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,7 @@ class Store:
         if self.draw:
             from siftgpu.viewer.drawing import draw_keypoints, save_picture
 
-            limit, auto_range = self.config.max_pixels, self.config.auto_range
-            image = read_image(source.path, max_pixels=limit, auto_range=auto_range)
+            image = read_input(source.path, self.config, source.mask)
             save_picture(draw_keypoints(image, features, source.name), _picture(path), stamp)
         return summary
 
