@@ -1,51 +1,87 @@
-"""The command line. Each command is a thin module; this one joins them and reports errors."""
+"""The command line. Each command is a thin module, and commands.py joins them.
+
+This module deals with the shell. It imports nothing slow, since Ctrl-C may come at any time.
+"""
 
 from __future__ import annotations
 
+import glob
+import os
+import signal
 import sys
-import warnings
-from collections.abc import Sequence
-
-import click
-
-from siftgpu.errors import SiftError
-
-from . import colmap, devices, extract, hloc, legacy, match, terminal, view
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 INTERRUPTED = 130  # what a shell reports for Ctrl-C
-
-
-@click.group(
-    commands=[each.command for each in (colmap, devices, extract, hloc, match, view)],
-    context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
-    epilog="SiftGPU's own flags work too: siftgpu -i IMAGE -o FILE ... (see siftgpu -help).",
-)
-@click.version_option(package_name="siftgpu", message="%(prog)s %(version)s")
-def group() -> None:
-    """Find and match SIFT features on the GPU."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line. Returns 0 if done, 1 if an input or the device failed, 2 for misuse."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+    if arguments is None and sys.platform == "win32":
+        words = [name for word in words for name in _expanded(word)]
+    with _standard_streams():
         try:
-            if legacy.claims(words):
-                return legacy.run(words)
-            return int(group.main(words, "siftgpu", standalone_mode=False) or 0)
-        except click.exceptions.NoArgsIsHelpError as error:
-            error.show()
-            return error.exit_code
-        except click.ClickException as error:
-            terminal.error(" ".join(error.format_message().split()))
-            return error.exit_code
-        except (SiftError, OSError) as error:
-            terminal.error(str(error))
-            return 1
-        except MemoryError:
-            terminal.error("the computer ran out of memory; try --max-size")
-            return 1
-        except (click.Abort, KeyboardInterrupt):
-            terminal.error("interrupted")
+            with _interrupt_held():
+                from .commands import run
+            return run(words)
+        except (KeyboardInterrupt, Exception) as error:
+            # A library that is interrupted while it is imported may raise an error of its own.
+            if not any(isinstance(each, KeyboardInterrupt) for each in (error, error.__context__)):
+                raise
+            with suppress(OSError):
+                print("siftgpu: error: interrupted", file=sys.stderr)
             return INTERRUPTED
+
+
+def _expanded(word: str) -> list[str]:
+    """The files that `*` and `?` stand for. On Windows that is left to each program."""
+    if word.startswith("-") or not {"*", "?"} & set(word):
+        return [word]
+    pattern = word.replace("[", "[[]")  # there, brackets are ordinary characters
+    return sorted(glob.glob(pattern, recursive=True)) or [word]  # noqa: PTH207 (it may be absolute)
+
+
+@contextmanager
+def _interrupt_held() -> Iterator[None]:
+    """Ctrl-C waits for the end of the block. NumPy, for one, prints a traceback if it does not."""
+    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not ours or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received = []
+    signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if received:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _standard_streams() -> Iterator[None]:
+    """Output that is closed or cannot be written goes nowhere, and not into a traceback."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115 (until the exit)
+    streams = sys.stdout, sys.stderr  # click may wrap them later
+    try:
+        yield
+    finally:
+        for stream in streams:
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and complain
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def __getattr__(name: str) -> Any:
+    if name == "group":
+        from .commands import group
+
+        return group
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

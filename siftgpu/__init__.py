@@ -1,40 +1,66 @@
 """SIFT feature extraction and matching on the GPU.
 
-The names in `__all__` are the public interface; the submodules are not.
+The names in `__all__` are the public interface; the submodules are not. Each is imported when it
+is first used, so that a program pays only for what it needs, and the command line can catch
+Ctrl-C from its start.
 """
 
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
 from pathlib import Path as _Path
-
-from siftgpu.collection import to_colmap, to_hloc
-from siftgpu.errors import SiftError, SiftWarning
-from siftgpu.features import Features, Geometry, Matches
-from siftgpu.formats import load
-from siftgpu.geometry.verification import verify
-from siftgpu.gl.discovery import Device, devices, release_memory
-from siftgpu.matching.pair import match
-from siftgpu.opencv import SIFT_create
-from siftgpu.sift import Sift, extract
+from typing import TYPE_CHECKING
 
 # In a checkout, cli/ and glsl/ sit beside this package; in a wheel they are inside it.
 _root = _Path(__file__).resolve().parent.parent
 if (_root / "setup.cfg").is_file() and (_root / "glsl").is_dir():
     __path__.append(str(_root))
 
-__all__ = [
-    "Device",
-    "Features",
-    "Geometry",
-    "Matches",
-    "SIFT_create",
-    "Sift",
-    "SiftError",
-    "SiftWarning",
-    "devices",
-    "extract",
-    "load",
-    "match",
-    "release_memory",
-    "to_colmap",
-    "to_hloc",
-    "verify",
-]
+_MODULES = {
+    "Device": "gl.discovery",
+    "Features": "features",
+    "Geometry": "features",
+    "Matches": "features",
+    "SIFT_create": "opencv",
+    "Sift": "sift",
+    "SiftError": "errors",
+    "SiftWarning": "errors",
+    "devices": "gl.discovery",
+    "extract": "sift",
+    "load": "formats",
+    "match": "matching.pair",
+    "release_memory": "gl.discovery",
+    "to_colmap": "collection",
+    "to_hloc": "collection",
+    "verify": "geometry.verification",
+}
+
+if TYPE_CHECKING:  # the same names, for type checkers and editors
+    from siftgpu.collection import to_colmap as to_colmap
+    from siftgpu.collection import to_hloc as to_hloc
+    from siftgpu.errors import SiftError as SiftError
+    from siftgpu.errors import SiftWarning as SiftWarning
+    from siftgpu.features import Features as Features
+    from siftgpu.features import Geometry as Geometry
+    from siftgpu.features import Matches as Matches
+    from siftgpu.formats import load as load
+    from siftgpu.geometry.verification import verify as verify
+    from siftgpu.gl.discovery import Device as Device
+    from siftgpu.gl.discovery import devices as devices
+    from siftgpu.gl.discovery import release_memory as release_memory
+    from siftgpu.matching.pair import match as match
+    from siftgpu.opencv import SIFT_create as SIFT_create
+    from siftgpu.sift import Sift as Sift
+    from siftgpu.sift import extract as extract
+else:
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            globals()[name] = getattr(_import_module(f"siftgpu.{_MODULES[name]}"), name)
+            return globals()[name]
+        if name.isidentifier() and not name.startswith("_") and _find_spec(f"siftgpu.{name}"):
+            return _import_module(f"siftgpu.{name}")
+        raise AttributeError(f"module 'siftgpu' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
