@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 MESA := libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0 libgl1
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -10,7 +11,7 @@ install = { echo "$(1) Installing with apt-get (elsewhere, install their like): 
 	&& $(SUDO) apt-get update -qq \
 	&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends $(2); }
 
-.PHONY: demo test opengl screen
+.PHONY: demo test test-lowest opengl screen
 .NOTPARALLEL:
 
 demo: opengl
@@ -19,6 +20,10 @@ demo: opengl
 
 test: .venv/dev-installed opengl screen
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# The same tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(LOWEST)/installed opengl screen
+	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 opengl: .venv/installed
 	@$(BIN)/siftgpu devices 2>/dev/null \
@@ -40,3 +45,11 @@ $(BIN)/pip:
 .venv/dev-installed: pyproject.toml setup.cfg | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	@touch .venv/installed $@
+
+$(LOWEST)/installed: pyproject.toml setup.cfg | $(BIN)/pip
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -oE '[A-Za-z0-9-]+>=[0-9.]+' \
+	| sed 's/>=/==/' >$(LOWEST)/versions.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check \
+		--constraint $(LOWEST)/versions.txt --editable ".[dev]"
+	@touch $@

@@ -142,7 +142,8 @@ def test_round_trip(tmp_path, format, count):
     path = saved(tmp_path, features, format)
     assert is_feature_file(path)
     for found in (load(path), load(str(path), format)):
-        np.testing.assert_allclose(found.keypoints, features.keypoints, atol=0.006, strict=True)
+        assert found.keypoints.dtype == np.float32
+        np.testing.assert_allclose(found.keypoints, features.keypoints, atol=0.006)
         np.testing.assert_array_equal(found.descriptors, features.descriptors, strict=True)
         assert found.descriptors.flags.writeable and found.keypoints.flags.writeable
         assert found.normalization is None

@@ -144,10 +144,20 @@ def test_one_bit_file(kind, read):
     assert not error_of(read(data), bits * 255).any()
 
 
+def twelve_bit_tiff():
+    """Packed here, since older releases of imagecodecs only unpack."""
+    bits = np.unpackbits(GREY16.astype(">u2")[..., None].view(np.uint8), axis=2)[..., :12]
+    stream = io.BytesIO(tiff(np.packbits(bits.reshape(len(bits), -1), axis=1)))
+    with tifffile.TiffFile(stream) as file:
+        file.pages.first.tags["ImageWidth"].overwrite(GREY.shape[1])
+        file.pages.first.tags["BitsPerSample"].overwrite(12)
+    return stream.getvalue()
+
+
 @pytest.mark.parametrize(
     "data",
     [
-        tiff(GREY16 >> 4, bitspersample=12),
+        twelve_bit_tiff(),
         pnm("P5", GREY16 >> 4, 4095),
         pnm("P2", GREY16 >> 4, 4095),
     ],

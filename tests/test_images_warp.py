@@ -21,9 +21,9 @@ from tests.inputs import encode, tiff
 pytestmark = pytest.mark.filterwarnings("error")
 
 SHIFT = np.array([[1.0, 0, 5], [0, 1, -3], [0, 0, 1]])
-RGBA, RGB16 = np.dstack([RGB, GREY | 1]), RGB * np.uint16(255)
+RGBA, RGB16 = np.dstack([RGB, GREY | 1]), RGB.astype(np.uint16) * 255
 BANDS = np.dstack([RGB16, RGB16 // 3])
-LARGE = GREY + np.int32(2**30)
+LARGE = GREY.astype(np.int32) + 2**30
 FILES = {  # name: content, pixels, the formats that hold them
     "grey png": (encode(GREY, "PNG"), GREY, "tif png"),
     "grey and alpha": (encode(RGBA[..., 2:], "PNG"), RGBA[..., 2:], "tif png"),
@@ -32,7 +32,7 @@ FILES = {  # name: content, pixels, the formats that hold them
     "16-bit grey": (tiff(RGB16[..., 0], byteorder=">"), RGB16[..., 0], "tif png"),
     "16-bit colour": (tiff(RGB16, "rgb"), RGB16, "tif png"),
     "six bands": (tiff(np.moveaxis(BANDS, 2, 0), planarconfig="separate"), BANDS, "tif"),
-    "float": (tiff(GREY / np.float32(7)), GREY / np.float32(7), "tif"),
+    "float": (tiff(GREY.astype("f4") / 7), GREY.astype("f4") / 7, "tif"),
     "int32": (tiff(LARGE), LARGE, "tif"),
     "min is white": (tiff(~GREY, "miniswhite"), GREY, "tif"),
 }
