@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -20,7 +21,6 @@ from measuring import heading, row, warm_median
 from peers import Bytes
 
 import siftgpu
-from siftgpu.matching.many import PairMatcher
 
 Size = tuple[int, int]
 Views = dict[Size, list[Bytes]]
@@ -66,14 +66,14 @@ def matching(images: list[Bytes], lengths: tuple[int, ...]) -> None:
     sift = siftgpu.Sift(max_features=max(lengths), peak_threshold=0)
     sets = [sift.extract(image).descriptors for image in images]
     torch_match = peers.torch_matcher()
-    heading("Matching, ms", "Descriptors", "siftgpu", "Already on the GPU", "PyTorch, half floats")
+    heading("Matching, ms", "Descriptors", "siftgpu", "`match_many`", "PyTorch, half floats")
     for length in lengths:
         sides = [np.resize(each, (length, 128)) for each in sets]
         pairs = list(zip(sides, sides[::-1], strict=True))
         ours = warm_median(lambda pair: siftgpu.match(*pair), pairs)
-        resident, batch = PairMatcher(sides.__getitem__), [(0, 3), (1, 2)] * 8
-        cached = warm_median(lambda keys, m=resident: list(m.match(keys)), [batch]) / len(batch)
-        resident.close()
+        batch = [(0, 3), (1, 2)] * max(2**22 // length // 4, 8)
+        many = partial(siftgpu.match_many, sides)
+        cached = warm_median(lambda keys, many=many: list(many(keys)), [batch]) / len(batch)
         theirs = f"{warm_median(torch_match, pairs):.2f}" if torch_match else "not available"
         row(f"{length}²", f"{ours:.2f}", f"{cached:.2f}", theirs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,23 @@ from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.formats import is_feature_file
 from siftgpu.formats import matches as matchfile
+from siftgpu.geometry.models import PUBLIC_MODELS
 from siftgpu.images import read_image
 
 from . import terminal
 from .options import (
     PATH,
     json_option,
-    model_option,
     picture_path,
     require_descriptors,
     sift_options,
     spare_inputs,
 )
+
+
+def camera(text: str) -> siftgpu.Camera:
+    model, _, params = text.partition(":")
+    return siftgpu.Camera(model, [float(each) for each in params.split(",") if each])
 
 
 @click.command("match")
@@ -35,7 +41,39 @@ from .options import (
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the matches: .npz, .json, or else a table of text.",
 )
-@model_option
+@click.option(
+    "--model",
+    type=click.Choice(PUBLIC_MODELS),
+    default="fundamental",
+    show_default=True,
+    help="The geometry that inliers share.",
+)
+@click.option(
+    "--cameras",
+    nargs=2,
+    type=camera,
+    metavar="MODEL:P,P,... (twice)",
+    help="For --model essential, as in COLMAP: PINHOLE:fx,fy,cx,cy and so on.",
+)
+@click.option(
+    "--ratio",
+    type=click.FloatRange(0, 1, min_open=True),
+    default=0.8,
+    show_default=True,
+    metavar="X",
+    help="A match is nearer than this times the second nearest.",
+)
+@click.option(
+    "--max-error",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    default=4.0,
+    show_default=True,
+    metavar="PX",
+    help="Pixels that an inlier may lie from the model.",
+)
+@click.option(
+    "--local-affine", is_flag=True, help="Keep the matches that their neighbours agree with."
+)
 @click.option("--guided", is_flag=True, help="Match again among the pairs that the model allows.")
 @click.option("--draw", type=picture_path, metavar="PICTURE", help="Draw them: .png or .jpg.")
 @json_option
@@ -44,6 +82,10 @@ def command(
     paths: tuple[Path, Path],
     output: Path | None,
     model: str,
+    cameras: tuple[siftgpu.Camera, siftgpu.Camera] | None,
+    ratio: float,
+    max_error: float,
+    local_affine: bool,
     guided: bool,
     draw: Path | None,
     as_json: bool,
@@ -55,6 +97,8 @@ def command(
     if draw and any(map(is_feature_file, paths)):
         raise click.UsageError("--draw needs two images, not feature files")
     require_descriptors(config)
+    if (model == "essential") != bool(cameras):
+        raise click.UsageError("--model essential and --cameras go together")
 
     stored = {path: siftgpu.load(path) for path in paths if is_feature_file(path)}
     images = {
@@ -64,17 +108,23 @@ def command(
     }
     with siftgpu.Sift(**options) as sift:
         a, b = (stored[p] if p in stored else sift.extract(images[p]) for p in paths)
-    matches = siftgpu.match(a, b, device=config.device)
-    geometry = siftgpu.verify(a, b, matches, model)
+    match = partial(siftgpu.match, a, b, ratio, local_affine=local_affine, device=config.device)
+    verify = partial(
+        siftgpu.verify, a, b, max_error=max_error, cameras=cameras, device=config.device
+    )
+    matches = match()
+    geometry = verify(matches, model)
     if guided and geometry.matrix is None:
         terminal.warn("no model was found, so the matches are not guided")
         guided = False
     if guided:
-        matches = siftgpu.match(a, b, guide=geometry, device=config.device)
-        geometry = siftgpu.verify(a, b, matches, model)
+        matches = match(guide=geometry)
+        geometry = verify(matches, model)
 
     found = "no model fits" if geometry.matrix is None else f"{len(geometry.inliers)} inliers"
     verdict = f"{len(matches)}{' guided' * guided} matches, {found} ({model})"
+    if geometry.kind == "watermark":
+        verdict += ", which are a caption or logo and no overlap"
     if output:
         matchfile.write(output, a, b, matches, geometry)
     if draw:
@@ -92,7 +142,11 @@ def command(
                 "matches": len(matches),
                 "inliers": len(geometry.inliers),
                 "model": model,
-                "matrix": None if geometry.matrix is None else geometry.matrix.tolist(),
+                "kind": geometry.kind,
+                **{
+                    name: None if (array := getattr(geometry, name)) is None else array.tolist()
+                    for name in ("matrix", "rotation", "translation")
+                },
                 "guided": guided,
             }
         )

@@ -100,7 +100,7 @@ masks_option = click.option(
 
 model_option = click.option(
     "--model",
-    type=click.Choice(["fundamental", "homography"]),
+    type=click.Choice(["fundamental", "homography", "affine", "similarity"]),
     default="fundamental",
     help="The geometry that inliers share (default: fundamental).",
 )

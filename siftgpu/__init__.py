@@ -16,6 +16,7 @@ if (_root / "setup.cfg").is_file() and (_root / "glsl").is_dir():
     __path__.append(str(_root))
 
 _MODULES = {
+    "Camera": "cameras",
     "Device": "gl.discovery",
     "Features": "features",
     "Geometry": "features",
@@ -27,14 +28,16 @@ _MODULES = {
     "devices": "gl.discovery",
     "extract": "sift",
     "load": "formats",
-    "match": "matching.pair",
+    "match": "twoview",
+    "match_many": "twoview",
     "release_memory": "gl.discovery",
     "to_colmap": "collection",
     "to_hloc": "collection",
-    "verify": "geometry.verification",
+    "verify": "twoview",
 }
 
 if TYPE_CHECKING:  # the same names, for type checkers and editors
+    from siftgpu.cameras import Camera as Camera
     from siftgpu.collection import to_colmap as to_colmap
     from siftgpu.collection import to_hloc as to_hloc
     from siftgpu.errors import SiftError as SiftError
@@ -43,14 +46,15 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from siftgpu.features import Geometry as Geometry
     from siftgpu.features import Matches as Matches
     from siftgpu.formats import load as load
-    from siftgpu.geometry.verification import verify as verify
     from siftgpu.gl.discovery import Device as Device
     from siftgpu.gl.discovery import devices as devices
     from siftgpu.gl.discovery import release_memory as release_memory
-    from siftgpu.matching.pair import match as match
     from siftgpu.opencv import SIFT_create as SIFT_create
     from siftgpu.sift import Sift as Sift
     from siftgpu.sift import extract as extract
+    from siftgpu.twoview import match as match
+    from siftgpu.twoview import match_many as match_many
+    from siftgpu.twoview import verify as verify
 else:
     __all__ = list(_MODULES)
 

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from siftgpu.cameras import Camera
 from siftgpu.config import Normalization
 from siftgpu.errors import ArgumentError
 
@@ -127,10 +128,16 @@ class Matches:
 class Geometry:
     """The two-view model that `verify` found."""
 
-    model: str  # "fundamental" (x2' F x1 = 0) or "homography" (x2 ~ H x1)
-    matrix: NDArray[np.float64] | None  # 3x3; None if the matches support no model
+    model: str  # "fundamental", "homography", "essential", "affine" or "similarity"
+    matrix: NDArray[np.float64] | None  # x_b' F x_a = 0 or x_b ~ H x_a; None with no model
     inliers: Matches
-    max_error: float  # pixels: Sampson distance for F, transfer distance in image 2 for H
+    max_error: float  # pixels: Sampson distance for F and E, transfer distance in b for the others
+    _: KW_ONLY
+    kind: Literal["general", "planar", "watermark"] | None = None  # None with no model
+    rotation: NDArray[np.float64] | None = None  # "essential" only: x_b = R x_a + t
+    translation: NDArray[np.float64] | None = None  # of length 1
+    cameras: tuple[Camera, Camera] | None = None  # those that an essential matrix is for
+    estimator: Literal["opengl", "opencv"] = "opencv"  # our kernels, or OpenCV without a device
 
 
 def is_inlier(matches: Matches, geometry: Geometry) -> NDArray[np.bool_]:

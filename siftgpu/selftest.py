@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from siftgpu.errors import DeviceError
-from siftgpu.matching.pair import match
 from siftgpu.sift import Sift
+from siftgpu.twoview import match
 
 _BLOBS = np.array([(40.25, 50.5, 3.0), (120.0, 44.75, 5.0), (84.5, 110.0, 8.0)])  # x, y, sigma
 

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from siftgpu import Features, Matches, SiftError
-from siftgpu.geometry.verification import verify
+from siftgpu import Features, Matches, SiftError, verify
 
 MODELS = ["fundamental", "homography"]
 H = np.array([[0.9, -0.2, 40], [0.15, 1.05, -12], [1e-4, -2e-4, 1]])
@@ -112,7 +111,7 @@ def test_few_random_or_degenerate_matches_give_no_model(model, case):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model": "affine"}, "model must be"),
+        ({"model": "rigid"}, "model must be"),
         ({"max_error": 0}, "max_error must be"),
         ({"max_error": float("nan")}, "max_error must be"),
         ({"seed": -1}, "seed must be"),

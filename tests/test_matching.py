@@ -1,17 +1,14 @@
 """Matching, against brute force."""
 
-from itertools import combinations
-
 import numpy as np
 import pytest
 
 import siftgpu
 from siftgpu import Features, Geometry
-from siftgpu.gl.discovery import open_device
-from siftgpu.matching.many import _BATCH, PairMatcher
-from siftgpu.matching.rules import Rules
+from siftgpu.twoview import nearest
 
 from .reference import matching as reference
+from .scenes import photo, rotation, warped
 
 
 def related(first, second, seed=0):
@@ -119,7 +116,11 @@ PLACED = features(np.zeros((3, 2)), BYTES, normalization="root")
 @pytest.mark.parametrize(
     ("a", "options", "message"),
     [
-        (BYTES.astype(np.float32), {}, "float32"),
+        (BYTES.astype(np.int32), {}, "int32"),
+        (BYTES + np.float32(0.25), {}, "whole numbers from 0 to 255, not 0.25"),
+        (BYTES + 256.0, {}, "not 256"),
+        (BYTES * np.nan, {}, "not nan"),
+        (BYTES, {"local_affine": True}, "positions"),
         (BYTES[:, :64], {}, r"\(3, 64\)"),
         ("a.jpg", {}, "not str"),
         (features(PLACED.xy, None), {}, "without descriptors"),
@@ -164,7 +165,8 @@ def test_guided_matches_equal_brute_force(model, sizes):
     a, b = related(*sizes)
     guide = Geometry(model, 1e-7 * matrix, None, limit)
     for rules in ({"ratio": 0.98}, {"ratio": 0.98, "cross_check": False}):
-        matches = siftgpu.match(features(first, a), features(second, b), guide=guide, **rules)
+        sides = features(first, a), features(second, b)
+        matches = siftgpu.match(*sides, guide=guide, max_distance=np.inf, **rules)
         assert_equal(matches, reference.match(a, b, allowed=allowed, **rules))
         assert len(matches) > 10
 
@@ -179,43 +181,33 @@ def test_a_guide_tells_repeated_structure_apart(model):
     assert matches.pairs.tolist() == [[i, 19 - i] for i in range(20)]
 
 
-def collection():
+def test_a_guide_needs_likeness_too():
+    image = photo(200, 150)
+    a, b = (
+        siftgpu.extract(each, max_features=400) for each in (image, warped(image, rotation(0.2))[0])
+    )
+    guide = siftgpu.verify(a, b, siftgpu.match(a, b), "homography")
+    real = len(siftgpu.match(a, b, guide=guide))
+    b.descriptors[:] = np.random.default_rng(0).permutation(b.descriptors)
+    assert real >= len(guide.inliers) > 150
+    assert len(siftgpu.match(a, b, guide=guide)) < real / 10
+    assert len(siftgpu.match(a, b, guide=guide, max_distance=np.inf)) > real / 3
+
+
+def test_whole_floats_match_as_their_bytes_do():
+    a, b = related(300, 200)
+    assert_equal(siftgpu.match(a.astype(np.float32), b.astype(float)), reference.match(a, b))
+
+
+@pytest.mark.parametrize("sizes", [(5, 1), (130, 300), (40, 3300), (3300, 40)], ids=str)
+def test_nearest_equals_brute_force_and_takes_the_first_of_equals(sizes):
     random = np.random.default_rng(0)
-    scene = random.integers(0, 200, (300, 128))
-    return [
-        (scene[random.permutation(300)[:n]] + random.integers(0, 50, (n, 128))).astype(np.uint8)
-        for n in (130, 0, 257, 1, 90, 128, 200, 64, 150)
-    ]
-
-
-@pytest.mark.parametrize("cache_bytes", [1, 60_000, 2**20])
-def test_many_pairs_equal_single_ones_with_any_cache(cache_bytes):
-    sets, gl = collection(), open_device(None).gl
-    # The first sets are idle for a whole batch, so that a small cache drops them.
-    pairs = [*combinations(range(5), 2), *[(5, 6)] * 2 * _BATCH, (7, 8), (8, 8), (8, 0), (4, 1)]
-    pairs.insert(_BATCH + 5, (5, 7))
-    matcher = PairMatcher(sets.__getitem__, Rules(ratio=0.7), cache_bytes=cache_bytes)
-    singles = {(i, j): siftgpu.match(sets[i], sets[j], ratio=0.7) for i, j in set(pairs)}
-    for pair, matches in zip(pairs, matcher.match(pairs), strict=True):
-        single = singles[pair]
-        assert_equal(matches, (single.pairs, single.distance))
-    assert (matcher.uploads == len(sets)) == (cache_bytes == 2**20)
-
-    matcher.close()
-    before = gl.allocated
-    assert len(next(matcher.match([(0, 2)]))) > 50
-    assert gl.allocated > before
-    matcher.close()
-    assert gl.allocated == before
-
-
-def test_many_pairs_go_on_after_a_failed_load_or_an_early_stop():
-    sets = dict(enumerate(collection()))
-    matcher = PairMatcher(sets.__getitem__, cache_bytes=1)
-    with pytest.raises(KeyError):
-        list(matcher.match([(0, 2)] * 20 + [(4, "missing")]))
-    next(matcher.match([(0, 2)] * 16 + [(4, 5)] * 16 + [(6, 7)]))
-    pairs = [(0, 2), (4, 5), (6, 7)]
-    for (i, j), matches in zip(pairs, matcher.match(pairs), strict=True):
-        assert_equal(matches, reference.match(sets[i], sets[j]))
-    matcher.close()
+    a, b = (np.pad(random.integers(0, 4, (n, 5), np.uint8), ((0, 0), (0, 123))) for n in sizes)
+    table = np.linalg.norm(a[:, None, :5].astype(float) - b[:, :5], axis=2)
+    order = np.argsort(table, axis=1, kind="stable")[:, :2]
+    indices, distances = nearest(a, b, 2)
+    found = order.shape[1]
+    np.testing.assert_array_equal(indices[:, :found], order)
+    np.testing.assert_allclose(distances[:, :found], np.take_along_axis(table, order, 1), 1e-6)
+    assert (indices[:, found:] == -1).all() and np.isinf(distances[:, found:]).all()
+    np.testing.assert_array_equal(nearest(a, b, 1)[0], order[:, :1])

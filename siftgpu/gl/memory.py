@@ -5,8 +5,13 @@ All of this runs in `Context.call` or `post`.
 
 from __future__ import annotations
 
+import math
 from typing import Protocol, TypeVar, overload
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.context import Context
 from siftgpu.gl.resources import Buffer, reclaim
 
@@ -103,6 +108,15 @@ class Scratch:
             size = roomy if self._memory.make_room(roomy, self) else nbytes
             held = self._buffers[name] = kind(self._context, size)
         return held
+
+    def array(
+        self, name: str, shape: tuple[int, ...], dtype: DTypeLike, kind: type[Buffer] = Buffer
+    ) -> DeviceArray:
+        """An array at the start of `room(name, ...)`."""
+        dtype = np.dtype(dtype)
+        return DeviceArray(
+            self.room(name, math.prod(shape) * dtype.itemsize, kind), 0, shape, dtype
+        )
 
     def release(self) -> None:
         while self._buffers and not self.pins:

@@ -1,1 +1,1 @@
-"""Exact nearest-neighbour matching of descriptors on the GPU."""
+"""Exact nearest neighbours on the GPU, and the tests and filter that make matches of them."""

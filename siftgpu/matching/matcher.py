@@ -1,147 +1,160 @@
-"""The device's side of matching. All of it runs in `Context.call` or `post`."""
+"""The matcher: from a batch of pairs on the device to their lists of matches, which stay there.
+
+Each pair has its own dispatches for its distances and candidates, with no barrier between pairs.
+The filter and the lists then take one dispatch for the whole batch.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from itertools import product
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from siftgpu.features import DESCRIPTOR_SIZE, Matches
-from siftgpu.gl.commands import BUFFERS, EVERYTHING, NOTHING, Arguments, Commands, grid
-from siftgpu.gl.context import Context
+from siftgpu.gl.arrays import DeviceArray
+from siftgpu.gl.commands import BUFFERS, NOTHING, Block, Commands, grid
 from siftgpu.gl.memory import Scratch
-from siftgpu.gl.resources import Buffer, Fence, HostBuffer, Range, aligned
+from siftgpu.gl.resources import HostBuffer
+from siftgpu.matching import distances
 from siftgpu.matching.guide import Guide
 from siftgpu.matching.rules import Rules
-from siftgpu.shaderbag import ShaderBag
+from siftgpu.matching.sides import TILE, Stored
+from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 
-TILE = 128  # descriptors
-_TILE_BYTES = 33 * 4 * TILE  # as arrange.comp leaves it
-_BAND = 64  # tiles along each side of one dispatch: well under a display driver's time limit
-_UPLOAD_BAND = 512  # tiles: within the 16 MiB that a storage block is sure to span
-_NO_KEY = 0xFFFFFFFF
-_GUIDES = "rowguides", "columnguides"
-PAIR_BYTES = 8  # a row of pair.comp
+_BATCH = "match_batch.glsl"
+_NONE = 0xFFFFFFFF  # as a key and as a seed
+_NEIGHBOURHOOD = 0.2  # its radius, in square roots of the area that the features cover
+AFFINE: dict[str, Constant] = {"SIGNIFICANCE": 200.0, "TOP": 1.0, "LEAST_SUPPORT": 5}
 
 
-class Stored(NamedTuple):
-    """Descriptors on the device."""
-
-    buffer: Buffer
-    length: int
+class Comparison(NamedTuple):
+    first: Stored
+    second: Stored
+    guide: Guide | None = None
 
     @property
-    def tiles(self) -> int:
-        return -(-self.length // TILE)
+    def rows(self) -> int:
+        return self.first.length if self.second.length else 0
 
 
-def stored_bytes(length: int) -> int:
-    return -(-length // TILE) * _TILE_BYTES
+class MatchLists(NamedTuple):
+    """The arrays of match_list.comp. A pair's part of each list begins at its `first`."""
+
+    table: np.ndarray[Any, Any]  # for `pairings`, once it has the run's serial number
+    pairings: DeviceArray
+    counts: DeviceArray
+    matches: DeviceArray
+    spans: DeviceArray | None  # these two only if the sides have places
+    correspondences: DeviceArray | None
 
 
-def _bands(tiles: int, band: int) -> list[tuple[int, int]]:
-    return [(start, min(tiles - start, band)) for start in range(0, tiles, band)]
+def programs(rules: Rules, placed: bool) -> dict[str, dict[str, Constant]]:
+    """The constants of each program that a batch needs, besides those for the distances."""
+    affine = bool(rules.local_affine)
+    needed: dict[str, dict[str, Constant]] = {
+        "match_candidates": {"PLACED": placed, "LOCAL_AFFINE": affine, "BY_TILE": False},
+        "match_list": {"PLACED": placed},
+    }
+    return needed | ({"match_affine": AFFINE} if affine else {})
 
 
-def arrange(commands: Commands, shaders: ShaderBag, source: Range, target: Stored) -> None:
-    """Record the transfer of packed descriptors. A barrier must follow."""
-    for start, tiles in _bands(target.tiles, _UPLOAD_BAND):
-        length = min(target.length - start * TILE, tiles * TILE)
-        offset = source.offset + start * TILE * DESCRIPTOR_SIZE
+def record_matching(
+    commands: Commands,
+    shaders: ShaderBag,
+    scratch: Scratch,
+    pairs: Sequence[Comparison],
+    rules: Rules,
+) -> MatchLists:
+    """All sides have places or none has. A barrier must follow."""
+    placed = pairs[0].first.places is not None
+    program = {
+        name: shaders.program(name, **each) for name, each in programs(rules, placed).items()
+    }
+    tops = list(accumulate((len(pair.first.tiles) * TILE for pair in pairs), initial=0))
+    lefts = list(accumulate((len(pair.second.tiles) * TILE for pair in pairs), initial=0))
+    keys = {
+        "rows": scratch.array("rows", (tops[-1], 4), np.uint32),
+        "columns": scratch.array("columns", (lefts[-1], 2), np.uint32),
+    }
+    by_row, by_pair = _arrays(scratch, tops[-1], len(pairs), rules, placed)
+
+    commands.stage("distances")
+    for array in (*keys.values(), *([by_pair["seeds"]] if rules.local_affine else [])):
+        commands.fill(array, _NONE)
+    commands.barrier(BUFFERS)
+    own_keys = [
+        (keys["rows"][tops[i] : tops[i + 1]], keys["columns"][lefts[i] : lefts[i + 1]])
+        for i in range(len(pairs))
+    ]
+    for (first, second, guide), (rows, columns) in zip(pairs, own_keys, strict=True):
+        for number, patch in enumerate(distances.patches(shaders, first, second)):
+            commands.barrier(BUFFERS if number else NOTHING)
+            parts: dict[str, Block] = {"rows": patch.rows(rows), "columns": patch.columns(columns)}
+            distances.record_distances(commands, shaders, (first, second), patch, guide, **parts)
+    commands.barrier(BUFFERS)
+
+    commands.stage("candidates")
+    arguments = rules.arguments
+    for index, (pair, (rows, columns)) in enumerate(zip(pairs, own_keys, strict=True)):
+        if not pair.rows:
+            continue
+        parts = {name: array[tops[index] : tops[index + 1]] for name, array in by_row.items()}
+        if pair.first.places is not None and pair.second.places is not None:
+            parts |= {"firstplaces": pair.first.places, "secondplaces": pair.second.places}
+        if rules.local_affine:
+            parts["seeds"] = by_pair["seeds"][index : index + 1]
         commands.dispatch(
-            shaders.program("arrange"),
-            (tiles, 1),
+            program["match_candidates"],
+            grid(-(-pair.rows // 256)),
             then=NOTHING,
-            arguments={"count": length},
-            source=source.buffer.part(offset, length * DESCRIPTOR_SIZE),
-            target=target.buffer.part(start * _TILE_BYTES, tiles * _TILE_BYTES),
+            arguments={**arguments, "row_count": pair.rows, "bounds": pair.first.bounds},
+            rows=rows,
+            columns=columns,
+            **parts,
         )
+    commands.barrier(BUFFERS)
+
+    blocks = by_row | by_pair
+    if rules.local_affine:
+        commands.stage("local affine")
+        cells = constant(_BATCH, "SEED_GRID") ** 2
+        commands.dispatch(program["match_affine"], (cells, len(pairs)), then=BUFFERS, **blocks)
+    commands.stage("lists")
+    commands.dispatch(program["match_list"], (1, len(pairs)), then=NOTHING, **blocks)
+
+    table = np.zeros(len(pairs), blocks["pairings"].dtype)
+    table["first"], table["count"] = tops[:-1], [pair.rows for pair in pairs]
+    table["radii"] = [(_radius(pair.first), _radius(pair.second)) for pair in pairs]
+    host_side = blocks["pairings"], blocks["counts"], blocks["matches"]
+    return MatchLists(table, *host_side, blocks.get("spans"), blocks.get("correspondences"))
 
 
-class Matcher:
-    """Keeps its buffers from call to call. They grow with the descriptors, not their product."""
-
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.shaders = context.resident(ShaderBag)
-        self.scratch = Scratch(context)
-        self._recorded: dict[Hashable, Commands] = {}  # a cap makes the same lengths recur
-
-    def compare(
-        self,
-        commands: Commands,
-        first: Stored,
-        second: Stored,
-        rules: Rules,
-        out: Range,
-        guide: int = 0,
-    ) -> None:
-        """Record the writing of pair.comp's rows to `out`. Run them before recording any others."""
-        row_bytes, column_bytes = 16 * TILE * first.tiles, 8 * TILE * second.tiles
-        keys: Buffer = self.scratch.room("keys", row_bytes + column_bytes)
-        commands.fill(keys.part(0, row_bytes + column_bytes), _NO_KEY)
-        commands.barrier(BUFFERS)
-        # For each storage block: its bytes, how many of them make a tile, and the side it follows.
-        blocks = {
-            "first": (first.buffer.part(), _TILE_BYTES, 0),
-            "second": (second.buffer.part(), _TILE_BYTES, 1),
-            "rows": (keys.part(0, row_bytes), 16 * TILE, 0),
-            "columns": (keys.part(row_bytes, column_bytes), 8 * TILE, 1),
-        }
-        for side, name in enumerate(_GUIDES if guide else ()):
-            blocks[name] = self.scratch.room(name, 0).part(), 16 * TILE, side
-
-        program = self.shaders.program("match", GUIDE=guide, EACH_ELEMENT=range(16))
-        for band in product(_bands(first.tiles, _BAND), _bands(second.tiles, _BAND)):
-            parts = {
-                name: whole.buffer.part(whole.offset + each * band[side][0], each * band[side][1])
-                for name, (whole, each, side) in blocks.items()
-            }
-            (top, down), (left, across) = band
-            full = second.length // TILE - left, first.length // TILE - top
-            arguments: Arguments = {"first_column": left * TILE, "slices": 8, "full_tiles": full}
-            commands.dispatch(program, (across, down), then=BUFFERS, arguments=arguments, **parts)
-            commands.flush()
-        commands.dispatch(
-            self.shaders.program("pair"),
-            grid(-(-first.length // 256)),
-            then=EVERYTHING,
-            arguments={
-                "row_count": first.length,
-                "cross_check": rules.arguments[0],
-                "ratio_squared": rules.arguments[1:],
-            },
-            rows=blocks["rows"][0],
-            columns=blocks["columns"][0],
-            pairs=out,
+def _arrays(
+    scratch: Scratch, rows: int, pairs: int, rules: Rules, placed: bool
+) -> tuple[dict[str, DeviceArray], dict[str, DeviceArray]]:
+    """Those that match_candidates.comp writes row by row, and the others; by their blocks' names."""
+    by_row = {"choices": scratch.array("choices", (rows,), record(_BATCH, "Choice"))}
+    others = {
+        "pairings": scratch.array("pairings", (pairs,), record(_BATCH, "Pairing"), HostBuffer),
+        "counts": scratch.array("counts", (pairs, 2), np.uint32, HostBuffer),
+        "matches": scratch.array("matches", (rows, 3), np.int32, HostBuffer),
+    }
+    if placed:
+        by_row["points"] = scratch.array("points", (rows, 4), np.float32)
+        by_row["details"] = scratch.array("details", (rows,), record(_BATCH, "Detail"))
+        for name, kind, length in (
+            ("spans", "Span", pairs),
+            ("correspondences", "Correspondence", rows),
+        ):
+            others[name] = scratch.array(name, (length,), record("correspondence.glsl", kind))
+    if rules.local_affine:
+        others["seeds"] = scratch.array(
+            "seeds", (pairs, constant(_BATCH, "SEED_STRIDE")), np.uint32
         )
+    return by_row, others
 
-    def match(
-        self, first: NDArray[np.uint8], second: NDArray[np.uint8], rules: Rules, guide: Guide | None
-    ) -> Matches:
-        """For two sets that are not empty."""
-        offset = aligned(first.nbytes)
-        staging: HostBuffer = self.scratch.room("staging", offset + second.nbytes, HostBuffer)
-        staging.write(first)
-        staging.write(second, offset)
-        if guide:
-            for name, vectors in zip(_GUIDES, (guide.rows, guide.columns), strict=True):
-                self.scratch.room(name, 16 * (len(vectors) + TILE)).write(vectors)
-        key = len(first), len(second), rules.arguments, guide.kind if guide else 0
-        if (commands := self._recorded.get((key, self.scratch.generation))) is None:
-            commands, sides = Commands(self.context.gl), []
-            for name, side, start in (("first", first, 0), ("second", second, offset)):
-                sides.append(Stored(self.scratch.room(name, stored_bytes(len(side))), len(side)))
-                arrange(commands, self.shaders, staging.part(start), sides[-1])
-            commands.flush()
-            out = self.scratch.room("pairs", PAIR_BYTES * len(first), HostBuffer)
-            self.compare(commands, sides[0], sides[1], rules, out.part(), key[3])
-            self._recorded = {(key, self.scratch.generation): commands}
-        commands.run()
-        Fence(self.context).wait("matching")
-        return rules.matches(
-            self.scratch.room("pairs", 0, HostBuffer).read((len(first), 2), np.int32)
-        )
+
+def _radius(side: Stored) -> float:
+    return _NEIGHBOURHOOD * math.sqrt(side.bounds[2] * side.bounds[3])

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from numbers import Real
 
-import numpy as np
-from numpy.typing import NDArray
-
 from siftgpu.errors import ArgumentError
-from siftgpu.features import Matches
+
+_FARTHEST = 2900  # no two descriptors are further apart
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,8 @@ class Rules:
     ratio: float = 0.8
     cross_check: bool = True
     max_distance: float | None = None
+    local_affine: bool = False
+    stationary: float | None = None  # pixels; a match that moves no further is dropped
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ratio, float | Real) and 0 < self.ratio <= 1):
@@ -28,19 +29,16 @@ class Rules:
             raise ArgumentError(f"max_distance must be 0 or more, or None, not {distance!r}")
 
     @property
-    def arguments(self) -> tuple[int, int, int]:
-        """Those of pair.comp, after the number of rows."""
-        return bool(self.cross_check), *_square(float(self.ratio))
-
-    def matches(self, found: NDArray[np.int32]) -> Matches:
-        """From the rows of pair.comp."""
-        rows = (found[:, 0] >= 0).nonzero()[0]
-        pairs = found.take(rows, axis=0)
-        distance = np.sqrt(pairs[:, 1].astype(np.float32))
-        pairs[:, 1], pairs[:, 0] = pairs[:, 0], rows
-        if self.max_distance is None:
-            return Matches(pairs, distance)
-        return Matches(pairs, distance)[np.sqrt(found[rows, 1]) <= self.max_distance]
+    def arguments(self) -> dict[str, float | tuple[int, int]]:
+        """Those of match_candidates.comp."""
+        distance = _FARTHEST if self.max_distance is None else min(self.max_distance, _FARTHEST)
+        square = math.ceil(float(distance) ** 2)
+        return {
+            "cross_check": bool(self.cross_check),
+            "ratio_squared": _square(float(self.ratio)),
+            "most_squared_distance": min(square - (math.sqrt(square) > distance), 2**23 - 2),
+            "stationary": -1.0 if self.stationary is None else self.stationary,
+        }
 
 
 @lru_cache(maxsize=64)
@@ -48,7 +46,3 @@ def _square(ratio: float) -> tuple[int, int]:
     """As a fraction of 32-bit numbers, in which 0.8 squared is exactly 16 / 25."""
     square = (Fraction(ratio).limit_denominator(10**9) ** 2).limit_denominator(2**31 - 1)
     return max(square.numerator, 1), square.denominator if square else 2**31 - 1
-
-
-def no_matches() -> Matches:
-    return Matches(np.empty((0, 2), np.int32), np.empty(0, np.float32))

@@ -19,7 +19,7 @@ from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Camera, Matched, Pair, Rows, View
 from siftgpu.errors import FileError
 from siftgpu.features import Features
-from siftgpu.matching.pair import descriptors_of
+from siftgpu.matching.descriptors import descriptors_of
 
 _MATRIX = "rows INTEGER NOT NULL, cols INTEGER NOT NULL, data BLOB"
 _OF_IMAGE = (

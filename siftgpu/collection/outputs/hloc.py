@@ -21,7 +21,7 @@ from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Matched, Pair, View
 from siftgpu.errors import FileError
 from siftgpu.features import Features
-from siftgpu.matching.pair import descriptors_of
+from siftgpu.matching.descriptors import descriptors_of
 
 LEDGER = "siftgpu.db"
 _FILES = ("features.h5", "matches.h5", "pairs.txt")

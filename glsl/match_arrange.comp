@@ -1,4 +1,4 @@
-// arrange.comp: descriptors in the form that match.comp reads fastest.
+// match_arrange.comp: descriptors in the form that match_distances.comp reads fastest.
 // Dispatch: one group for each tile of 128 of the `count` descriptors.
 // Reads:    source[], 128 bytes each, perhaps in host memory.
 // Writes:   target[]: for each tile 33 lines of 128 words. Line i < 32 holds word i of each

@@ -1,12 +1,13 @@
-// match.comp: exact squared distances between two sets of descriptors, reduced to the best two of
-// each row and each column. The matrix is never stored.
-// Dispatch: one group for each tile of 128 rows and 128 columns. From tile full_tiles on, in
+// match_distances.comp: exact squared distances between two sets of descriptors, reduced to the best
+// two of each row and each column. The matrix is never stored.
+// Dispatch: one group for each tile of 128 rows and 128 columns. From tile `full_tiles` on, in
 //           either direction, there is padding.
-// Reads:    first[] (rows) and second[] (columns, numbered from first_column), from arrange.comp.
-// Writes:   rows[], columns[].
-// Each thread holds 8x8 distances. All sums are integers under 2^24, so
-// float32 is exact. With a GUIDE, pairs that the geometry forbids count as infinitely far.
-#include "nearest.glsl"
+// Reads:    first[] (rows) and second[] (columns, numbered from `first_column`), as arranged.
+// Writes:   rows[] and columns[]; or, with BY_TILE, each row's best two keys in each tile.
+// Each thread holds 8x8 distances. All sums are integers under 2^24, so float32 is exact.
+// With a GUIDE, pairs that the geometry forbids count as infinitely far.
+#include "match_keys.glsl"
+#include "match_place.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer First { uvec4 first[]; };
@@ -16,18 +17,35 @@ uniform ivec2 full_tiles;
 
 const float FAR = 16777215.0;  // 2^23 plus the distance that stands for none
 
-#if GUIDE
-layout(std430, binding = 4) readonly buffer RowGuides { mat4 row_guides[]; };
-layout(std430, binding = 5) readonly buffer ColumnGuides { mat4 column_guides[]; };
+#if BY_TILE
+layout(std430, binding = 4) writeonly buffer Tiles { uvec2 tiles[]; };
+#endif
 
-// Four rows against one column. `siftgpu/matching/guide.py` folds the tolerance into the vectors.
-vec4 guided(vec4 distances, mat4 row, vec4 column) {
-#if GUIDE == 1  // homography: the row's image lies near the column
-    vec4 dx = row[0] - column.x, dy = row[1] - column.y;
-    bvec4 allowed = lessThanEqual(dx * dx + dy * dy, row[3]);
-#else  // fundamental matrix: Sampson distance
-    vec4 error = row[0] * column.x + row[1] * column.y + row[2];
-    bvec4 allowed = lessThanEqual(error * error, row[3] + column.w);
+#if GUIDE
+layout(std430, binding = 4) readonly buffer FirstPlaces { Place first_places[]; };
+layout(std430, binding = 5) readonly buffer SecondPlaces { Place second_places[]; };
+uniform vec3 guide_x, guide_y, guide_w;  // the rows of the matrix
+uniform float guide_limit;               // the greatest squared error
+
+#define FOUR(places, first, axis) \
+    vec4(places[first].xy.axis, places[first + 1u].xy.axis, places[first + 2u].xy.axis, places[first + 3u].xy.axis)
+
+// Four rows' positions, times the matrix.
+mat3x4 mapped_rows(uint first) {
+    vec4 x = FOUR(first_places, first, x), y = FOUR(first_places, first, y);
+    return mat3x4(x, y, vec4(1)) * mat3(guide_x, guide_y, guide_w);
+}
+
+// Four rows against one column.
+vec4 guided(vec4 distances, mat3x4 row, uint column) {
+    vec2 xy = second_places[column].xy;
+#if GUIDE == 1  // a homography: the row's image lies near the column
+    vec4 dx = row[0] - xy.x * row[2], dy = row[1] - xy.y * row[2];
+    bvec4 allowed = lessThan(dx * dx + dy * dy, guide_limit * row[2] * row[2]);
+#else  // a fundamental matrix: the Sampson distance is small
+    vec2 slope = (xy.x * guide_x + xy.y * guide_y + guide_w).xy;
+    vec4 error = row[0] * xy.x + row[1] * xy.y + row[2];
+    bvec4 allowed = lessThan(error * error, guide_limit * (row[0] * row[0] + row[1] * row[1] + dot(slope, slope)));
 #endif
     return mix(vec4(FAR), distances, allowed);
 }
@@ -70,9 +88,9 @@ mat4 norms(uint row, uint column) {
 // Gives the padding, and the pairs that a guide forbids, the distance FAR.
 mat4 limited(mat4 d, uint row, uint column) {
 #if GUIDE
-    mat4 r = transpose(row_guides[gl_WorkGroupID.y * 32u + row]);
-    mat4 c = column_guides[gl_WorkGroupID.x * 32u + column];
-    d = mat4(guided(d[0], r, c[0]), guided(d[1], r, c[1]), guided(d[2], r, c[2]), guided(d[3], r, c[3]));
+    mat3x4 r = mapped_rows(gl_WorkGroupID.y * 128u + 4u * row);
+    uint c = gl_WorkGroupID.x * 128u + 4u * column;
+    d = mat4(guided(d[0], r, c), guided(d[1], r, c + 1u), guided(d[2], r, c + 2u), guided(d[3], r, c + 3u));
 #endif
     return mat4(min(d[0], FAR), min(d[1], FAR), min(d[2], FAR), min(d[3], FAR));
 }
@@ -112,6 +130,7 @@ Best load_best(uint from) {
     return Best(tile[from], tile[from + 64u]);
 }
 
+#if !BY_TILE
 void merge_row(uint row, uvec2 best) {
     uint column = first_column + gl_WorkGroupID.x * 128u + (best.x & 127u);
     uint distance = best.x & ~511u, key = distance | column & 511u;
@@ -127,6 +146,7 @@ void merge_column(uint column, uvec2 best) {
     uint before = atomicMin(columns[column].x, best.x);
     atomicMin(columns[column].y, min(max(before, best.x), best.y));
 }
+#endif
 
 uint component(uvec4 four, uint index) {
     uvec2 two = index < 2u ? four.xy : four.zw;
@@ -181,6 +201,10 @@ void main() {
     uvec2 best = uvec2(component(four.first, thread % 4u), component(four.second, thread % 4u));
 
     uint index = (thread < 128u ? gl_WorkGroupID.y : gl_WorkGroupID.x) * 128u + thread % 128u;
+#if BY_TILE
+    if (thread < 128u) tiles[gl_WorkGroupID.x * gl_NumWorkGroups.y * 128u + index] = best;
+#else
     if (thread < 128u) merge_row(index, best);
     else merge_column(index, best);
+#endif
 }

@@ -1,0 +1,162 @@
+// geometry_refine.comp: Levenberg-Marquardt on the best few hypotheses, with robust weights.
+// Dispatch: for each pair a row of groups. Group k takes the k-th best of `hypothesis_count`.
+// Reads:    searches[], correspondences[], hypotheses[].
+// Writes:   fits[], from `first_slot` on.
+// The first iterations have a wider limit, so that a rough model finds the matches that it misses.
+#include "geometry_steps.glsl"
+
+layout(local_size_x = THREADS) in;
+layout(std430, binding = 2) readonly buffer Hypotheses { Model hypotheses[]; };
+layout(std430, binding = 3) writeonly buffer Fits { Model fits[]; };
+uniform uint hypothesis_count, first_slot;
+uniform int iterations;
+
+const uint FITTED = 8192u;  // matches at most; more would add no accuracy that counts
+const uint LANES = THREADS < 64 ? THREADS : 64;
+
+// The sums: six 3x3 blocks of the normal matrix's upper triangle, the gradient, and the score.
+const uint GRADIENT = 54u, SCORE = 63u, SUMS = 64u;
+struct Sums { mat3 aa, ab, ac, bb, bc, cc, gradient; float score; };
+
+shared float partial[SUMS][LANES + 1u], latest[SUMS], accepted[SUMS];
+shared float system[9][10];
+shared uint chosen, inliers;
+
+#define FOR_SHARE_OF(i, end) for (uint i = gl_LocalInvocationIndex; i < end; i += uint(THREADS))
+
+void choose_hypothesis() {
+    uint first = gl_WorkGroupID.y * hypothesis_count;
+    FOR_SHARE_OF(i, hypothesis_count) partial[i % SUMS][i / SUMS] = hypotheses[first + i].score;
+    if (gl_LocalInvocationIndex == 0u) chosen = ~0u;
+    barrier();
+    FOR_SHARE_OF(i, hypothesis_count) {
+        float score = partial[i % SUMS][i / SUMS];
+        uint better = 0u;
+        for (uint j = 0u; score > 0.0 && j < hypothesis_count && better <= gl_WorkGroupID.x; ++j) {
+            float rival = partial[j % SUMS][j / SUMS];
+            better += uint(rival > score || rival == score && j < i);
+        }
+        if (score > 0.0 && better == gl_WorkGroupID.x) chosen = first + i;
+    }
+    barrier();
+}
+
+void add(inout Sums sums, Linearised row, float weight) {
+    mat3 s = row.slopes, w = s * weight;
+    sums.aa += outerProduct(w[0], s[0]), sums.ab += outerProduct(w[0], s[1]), sums.ac += outerProduct(w[0], s[2]);
+    sums.bb += outerProduct(w[1], s[1]), sums.bc += outerProduct(w[1], s[2]), sums.cc += outerProduct(w[2], s[2]);
+    sums.gradient += w * row.residual;
+}
+
+void deposit(uint sum, float value, bool first) {
+    uint lane = gl_LocalInvocationIndex % LANES;
+    partial[sum][lane] = first ? value : partial[sum][lane] + value;
+}
+
+void deposit(uint sum, mat3 block, bool first) {
+#define COLUMN(c) \
+    deposit(sum + 3u * c, block[c].x, first), deposit(sum + 3u * c + 1u, block[c].y, first), \
+    deposit(sum + 3u * c + 2u, block[c].z, first);
+    COLUMN(0u) COLUMN(1u) COLUMN(2u)
+}
+
+// Fills `latest` and `inliers`.
+void evaluate(Model model, Search search, float limit) {
+    Normalisation by = normalisation_of(search);
+    Sums sums = Sums(mat3(0), mat3(0), mat3(0), mat3(0), mat3(0), mat3(0), mat3(0), 0.0);
+    uint count = 0u;
+    FOR_SHARE_OF(i, min(search.span.count, FITTED)) {
+        Correspondence match = correspondences[search.span.first + thinned(i, FITTED, search.span.count)];
+        vec4 points = normalised(match.points, by);
+        float share = squared_error(model, points, by.scale) / limit, steep = steepness(match.scales);
+        if (share < 1.0) {
+            for (int axis = 0; axis < (EPIPOLAR ? 1 : 2); ++axis)
+                add(sums, linearise(model, points, by.scale, axis), weight(share, steep));
+            sums.score += gain(share, steep), ++count;
+        }
+    }
+    if (gl_LocalInvocationIndex == 0u) inliers = 0u;
+    for (uint turn = 0u; turn < uint(THREADS) / LANES; ++turn) {
+        if (gl_LocalInvocationIndex / LANES == turn) {
+            bool first = turn == 0u;
+            deposit(0u, sums.aa, first), deposit(9u, sums.ab, first), deposit(18u, sums.ac, first);
+            deposit(27u, sums.bb, first), deposit(36u, sums.bc, first), deposit(45u, sums.cc, first);
+            deposit(GRADIENT, sums.gradient, first), deposit(SCORE, sums.score, first);
+        }
+        barrier();
+    }
+    atomicAdd(inliers, count);
+    FOR_SHARE_OF(sum, SUMS) {
+        float total = 0.0;
+        for (uint lane = 0u; lane < LANES; ++lane) total += partial[sum][lane];
+        latest[sum] = total;
+    }
+    barrier();
+}
+
+float normal_matrix(uint row, uint column) {
+    uint low = min(row, column), high = max(row, column), band = low / 3u;
+    return accepted[9u * (band * (5u - band) / 2u + high / 3u) + high % 3u * 3u + low % 3u];
+}
+
+// By Gauss-Jordan elimination, which leaves the pivots on the diagonal of `system`.
+mat3 damped_step(Model model, float damping) {
+    mat3 first, second;
+    fixed_directions(model, first, second);
+    float trace = 1e-30;
+    for (uint i = 0u; i < 9u; ++i) trace += normal_matrix(i, i);
+    FOR_SHARE_OF(i, 90u) {
+        uint r = i / 10u, c = min(i % 10u, 8u);
+        float stiffness = first[r / 3u][r % 3u] * first[c / 3u][c % 3u] + second[r / 3u][r % 3u] * second[c / 3u][c % 3u];
+        float element = normal_matrix(r, c) / trace + stiffness + (r == c ? damping : 0.0);
+        system[r][i % 10u] = i % 10u == 9u ? -accepted[GRADIENT + r] / trace : element;
+    }
+    barrier();
+    for (uint k = 0u; k < 9u; ++k) {
+        FOR_SHARE_OF(i, 9u * (9u - k)) {
+            uint r = i % 9u, c = k + 1u + i / 9u;
+            if (r != k) system[r][c] -= system[r][k] / system[k][k] * system[k][c];
+        }
+        barrier();
+    }
+#define SOLVED(i) system[i][9] / system[i][i]
+    return mat3(SOLVED(0), SOLVED(1), SOLVED(2), SOLVED(3), SOLVED(4), SOLVED(5), SOLVED(6), SOLVED(7), SOLVED(8));
+}
+
+// The focal length is the last parameter, so its pivot is what is known of it when all else is free.
+// A pivot near float32's rounding means that it is not determined at all.
+float focal_spread(Model model) {
+    damped_step(model, 1e-9);
+    float trace = 0.0, pivot = system[6][6];
+    for (uint i = 0u; i < 9u; ++i) trace += normal_matrix(i, i);
+    return pivot > 1e-6 ? inversesqrt(pivot * trace / (1.0 + steepness(vec2(0)))) : 1e9;
+}
+
+void main() {
+    choose_hypothesis();
+    if (chosen == ~0u) return;
+    Search search = searches[gl_WorkGroupID.y];
+    Model best = hypotheses[chosen], trial = best;
+    int widened = WIDENED;
+    float damping = 1e-6;
+    for (int i = 0; i < iterations; ++i) {
+        evaluate(trial, search, max_error * max_error * pow(WIDEN, float(max(widened - i, 0))));
+        float rise = latest[SCORE] - best.score;
+        if (i <= widened || rise > 0.0) {
+            FOR_SHARE_OF(sum, SUMS) accepted[sum] = latest[sum];
+            best = trial, best.score = latest[SCORE], best.inliers = inliers;
+            damping = max(0.1 * damping, 1e-8);
+        } else {
+            damping *= 100.0;
+        }
+        barrier();
+        if (i > widened && abs(rise) < SETTLED || damping > 1.0) break;
+        trial = moved(best, damped_step(best, damping));
+    }
+#if MODEL == SHARED_FOCAL
+    barrier();
+    best.focal_spread = focal_spread(best);
+#endif
+    best.inliers = uint(float(best.inliers) * max(float(search.span.count) / float(FITTED), 1.0));
+    if (gl_LocalInvocationIndex == 0u) fits[first_fit(MODEL) + first_slot + gl_WorkGroupID.x] = best;
+}

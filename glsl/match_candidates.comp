@@ -1,0 +1,74 @@
+// match_candidates.comp: the ratio test and, if asked for, the cross-check.
+// Dispatch: one thread for each row of one pair.
+// Reads:    rows[], columns[]; if PLACED, both images' places.
+// Writes:   the pair's part of choices[]; if PLACED, of points[] and details[] too.
+// With LOCAL_AFFINE no row is kept yet. Those that pass compete to be seeds[], and those that fail
+// only the ratio test remain candidates.
+#include "grid.glsl"
+#include "match_batch.glsl"
+#include "match_keys.glsl"
+#include "match_place.glsl"
+
+layout(local_size_x = 256) in;
+layout(std430, binding = 7) writeonly buffer Choices { Choice choices[]; };
+uniform uint row_count, most_squared_distance;
+uniform bool cross_check;
+uniform uvec2 ratio_squared;  // as a fraction
+
+#if PLACED
+layout(std430, binding = 0) writeonly buffer Points { vec4 points[]; };
+layout(std430, binding = 1) writeonly buffer Details { Detail details[]; };
+layout(std430, binding = 4) readonly buffer FirstPlaces { Place first_places[]; };
+layout(std430, binding = 5) readonly buffer SecondPlaces { Place second_places[]; };
+uniform float stationary;  // a match that moves no further is dropped; negative to keep all
+#endif
+
+#if LOCAL_AFFINE
+layout(std430, binding = 6) buffer Seeds { uint seeds[]; };
+uniform vec4 bounds;  // of the first image's features: the least x and y, then the width and height
+
+void offer_seed(uint row, vec2 xy, float ratio) {
+    uvec2 cell = min(uvec2(max((xy - bounds.xy) / bounds.zw, 0.0) * float(SEED_GRID)), SEED_GRID - 1u);
+    atomicMin(seeds[cell.y * SEED_GRID + cell.x], uint(1022.0 * ratio) << SEED_ROW_BITS | row);
+}
+#endif
+
+// In 64-bit integers, so it is exact.
+bool passes_ratio(uint nearest, uint second) {
+    uvec2 high, low;
+    umulExtended(uvec2(nearest, second), ratio_squared.yx, high, low);
+    return second == NONE || high.x < high.y || high.x == high.y && low.x < low.y;
+}
+
+// The rotation and zoom that come nearest to the map from one frame to the other.
+vec2 turn_between(vec4 from, vec4 to) {
+    mat2 map = transpose(inverse(mat2(from)) * mat2(to));
+    return 0.5 * vec2(map[0][0] + map[1][1], map[0][1] - map[1][0]);
+}
+
+void main() {
+    uint row = group_index() * 256u + gl_LocalInvocationIndex;
+    if (row >= row_count) return;
+    uvec4 keys = rows[row];
+    uint nearest = keys.x >> 9, second = keys.w >> 9;
+    bool candidate = nearest < second && nearest <= most_squared_distance;
+    uint column = candidate ? keys.x & 511u | (keys.y & 511u) << 9 | (keys.z & 511u) << 18 : 0u;
+    if (cross_check) {
+        uvec2 theirs = columns[column] >> 9;
+        candidate = candidate && theirs.x == nearest && nearest < theirs.y;
+        second = min(second, theirs.y);
+    }
+#if PLACED
+    Place a = first_places[row], b = second_places[column];
+    candidate = candidate && distance(a.xy, b.xy) > stationary;
+    float ratio = float(nearest) / float(max(second, 1u));
+    points[row] = candidate ? vec4(a.xy, b.xy) : vec4(NOWHERE);
+    details[row] = Detail(vec2(a.scale, b.scale), turn_between(a.frame, b.frame), ratio);
+#endif
+    bool passes = candidate && passes_ratio(nearest, second);
+#if LOCAL_AFFINE
+    if (passes) offer_seed(row, a.xy, ratio);
+    passes = false;
+#endif
+    choices[row] = Choice(passes ? column | KEPT : column, nearest);
+}

@@ -1,0 +1,26 @@
+// match_neighbours.comp: the two nearest neighbours of each row, with the index of both.
+// Dispatch: one thread for each row of a band, after match_distances.comp with BY_TILE.
+// Reads:    tiles[]: for each of `tile_count` tiles of columns, the best two keys of every row.
+// Writes:   neighbours[], merged with those of the bands before `first_column`.
+// Columns come in rising order, so of equally near ones the first stays.
+#include "match_keys.glsl"
+
+layout(local_size_x = 128) in;
+layout(std430, binding = 4) readonly buffer Tiles { uvec2 tiles[]; };
+layout(std430, binding = 5) buffer Neighbours { ivec4 neighbours[]; };  // index and squared distance, twice
+uniform uint first_column, tile_count;
+
+ivec4 with_key(ivec4 best, uint key, uint tile) {
+    ivec2 next = ivec2(first_column + 128u * tile + (key & 127u), key >> 9);
+    return next.y < best.y ? ivec4(next, best.xy) : next.y < best.w ? ivec4(best.xy, next) : best;
+}
+
+void main() {
+    uint row = gl_GlobalInvocationID.x;
+    ivec4 best = first_column == 0u ? ivec4(-1, NONE, -1, NONE) : neighbours[row];
+    for (uint tile = 0u; tile < tile_count; ++tile) {
+        uvec2 keys = tiles[tile * gl_NumWorkGroups.x * 128u + row];
+        best = with_key(with_key(best, keys.x, tile), keys.y, tile);
+    }
+    neighbours[row] = best;
+}

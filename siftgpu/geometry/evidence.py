@@ -1,0 +1,71 @@
+"""Whether a model says that two images overlap."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.geometry.models import SAMPLE_SIZES
+
+CHANCE_TRIALS = 4096  # wrong pairings that a model is tried on
+PLANAR_SHARE = 0.8  # of the inliers fit one homography in a planar scene, as in COLMAP
+_FALSE_ALARMS = 1e-3  # how often unrelated matches may be expected to yield a model
+_MIN_BREADTH = 1.0  # pixels (RMS) that the inliers must stray from any straight line
+
+# COLMAP's test for a watermark: this share of the inliers lies this near the border, and within
+# this many pixels of one shift.
+_WATERMARK_SHARE, _BORDER, _SHIFT_ERROR = 0.7, 0.1, 4.0
+_WATERMARK_SAMPLE = 128
+
+Size = tuple[int, int]
+
+
+class Evidence(NamedTuple):
+    matches: int
+    places: int  # that the inliers lie at: several orientations of one keypoint count once
+    chance_hits: int  # in CHANCE_TRIALS
+    breadth: float  # the inliers' variance across their best line, in the image with less
+
+
+def is_convincing(model: str, evidence: Evidence) -> bool:
+    """Whether the inliers pin a model down, and are too many to be luck.
+
+    The bound is the expected number of false alarms: ways to pick the inliers, times ways to
+    pick a sample among them, times the chance that all the others fit.
+    """
+    (total, count, hits, breadth), sample = evidence, SAMPLE_SIZES[model]
+    if count <= sample or not breadth >= _MIN_BREADTH**2:
+        return False
+    # No hit among few distinct pairings does not make a hit impossible.
+    chance = hits / CHANCE_TRIALS + 1 / min(CHANCE_TRIALS, total * (total - 1))
+    parts = (total - count, count - sample, sample)
+    ways = math.lgamma(total + 1) - sum(math.lgamma(part + 1) for part in parts)
+    return ways + (count - sample) * math.log(chance) < math.log(_FALSE_ALARMS)
+
+
+def watermark_shift(
+    xy: tuple[NDArray[Any], NDArray[Any]], sizes: tuple[Size, Size], inliers: NDArray[np.int32]
+) -> NDArray[Any] | None:
+    """The shift of a burnt-in caption or logo, if the inliers (rows of `xy`) are those of one.
+
+    Unlike COLMAP's test, this needs it to stay at the same border. The narrow overlap of two tiles
+    of a mosaic also lies at the borders and fits one shift, but at opposite ones.
+    """
+    sample = inliers[:: -(-len(inliers) // _WATERMARK_SAMPLE)]
+    p, q = xy[0][sample[:, 0]], xy[1][sample[:, 1]]
+    borders = [_BORDER * math.hypot(*size) for size in sizes]
+    growth, shifts = np.subtract(sizes[1], sizes[0]), q - p
+    stays = (np.abs(shifts - growth / 2) < np.abs(growth) / 2 + borders[0]).all(axis=1)
+    if np.count_nonzero(stays) < _WATERMARK_SHARE * len(sample):
+        return None
+    outer = stays
+    for points, size, border in zip((p, q), sizes, borders, strict=True):
+        outer &= (np.minimum(points, size - points) < border).any(axis=1)
+    if np.count_nonzero(outer) < _WATERMARK_SHARE * len(sample):
+        return None
+    shift: NDArray[Any] = np.median(shifts[outer], axis=0)
+    fitting = np.count_nonzero(np.linalg.norm(shifts - shift, axis=1) <= _SHIFT_ERROR)
+    return shift if fitting >= _WATERMARK_SHARE * len(sample) else None

@@ -1,0 +1,73 @@
+"""The kinds of model, what a pair asks for, and the one type that every estimator answers with."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.errors import ArgumentError
+
+Doubles = NDArray[np.float64]
+Pinhole = tuple[float, float, float, float]  # fx, fy, cx, cy
+
+# The matches that always fit some model, in the order of MODEL in geometry.glsl.
+SAMPLE_SIZES = {
+    "similarity": 2,
+    "affine": 3,
+    "homography": 4,
+    "fundamental": 7,
+    "essential": 5,
+    "shared focal": 6,  # an essential matrix with one unknown focal length, for collections
+}
+PUBLIC_MODELS = ("fundamental", "homography", "essential", "affine", "similarity")
+EPIPOLAR = ("fundamental", "essential", "shared focal")
+DEFAULT_MAX_ERROR = 4.0  # pixels, as in COLMAP
+
+
+def require_model(model: object, whose: str = "model") -> None:
+    if not isinstance(model, str) or model not in PUBLIC_MODELS:
+        raise ArgumentError(f"{whose} must be one of {', '.join(PUBLIC_MODELS)}, not {model!r}")
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """What all pairs of a batch share."""
+
+    max_error: float = DEFAULT_MAX_ERROR
+    seed: int = 0
+    min_matches: int = 3  # with fewer, nothing is tried
+
+    def __post_init__(self) -> None:
+        max_error, seed = self.max_error, self.seed
+        if not (isinstance(max_error, float | Real) and 0 < max_error < math.inf):
+            raise ArgumentError(f"max_error must be a positive number of pixels, not {max_error!r}")
+        if not (isinstance(seed, int | Integral) and 0 <= seed < 2**31):
+            raise ArgumentError(f"seed must be a whole number from 0 to {2**31 - 1}, not {seed!r}")
+        object.__setattr__(self, "max_error", float(max_error))
+        object.__setattr__(self, "seed", int(seed))
+
+
+class Problem(NamedTuple):
+    """What is sought for one pair. Epipolar models need "homography" among them, for its plane."""
+
+    models: tuple[str, ...]
+    cameras: tuple[Pinhole, Pinhole] = ((1, 1, 0, 0), (1, 1, 0, 0))
+
+
+class Fit(NamedTuple):
+    """A model that is not chance."""
+
+    matrix: Doubles  # between pixels without distortion; so for a pose, its fundamental matrix
+    inliers: NDArray[np.intp]  # rows of the matches, rising
+    rotation: Doubles | None = None
+    translation: Doubles | None = None
+    focal: float = 1.0  # relative to the problem's cameras
+    focal_spread: float = 0.0  # its relative standard deviation, for errors of one pixel
+
+
+Fits = dict[str, Fit]  # by model; those that were not found are left out

@@ -1,0 +1,80 @@
+"""OpenCV's estimators, for a machine without OpenGL. The evidence is weighed as on the GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from siftgpu.geometry.evidence import CHANCE_TRIALS, Evidence, is_convincing
+from siftgpu.geometry.models import EPIPOLAR, SAMPLE_SIZES, Criteria, Doubles, Fit, Fits, Problem
+
+_CONFIDENCE, _ITERATIONS = 0.9999, 10_000
+
+
+def estimate(p: Doubles, q: Doubles, problem: Problem, criteria: Criteria) -> Fits:
+    found = {model: _fit(model, p, q, problem, criteria) for model in problem.models}
+    return {model: fit for model, fit in found.items() if fit}
+
+
+def _fit(model: str, p: Doubles, q: Doubles, problem: Problem, criteria: Criteria) -> Fit | None:
+    if len(p) <= SAMPLE_SIZES[model]:
+        return None
+    k = [np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]]) for fx, fy, cx, cy in problem.cameras]
+    found = _robust(model, p, q, k, criteria)
+    if found is None or not np.isfinite(found).all():
+        return None
+    matrix = np.vstack([found, (0, 0, 1)])[:3]
+    rays = [np.linalg.inv(each) for each in k]
+    if model == "essential":
+        matrix = rays[1].T @ matrix @ rays[0]
+    inliers = np.flatnonzero(_errors(model, matrix, p, q) <= criteria.max_error)
+    if len(inliers) <= SAMPLE_SIZES[model]:
+        return None
+    hits = _chance_hits(model, matrix, p, q, criteria)
+    places = min(len(np.unique(xy[inliers, 0] + 1j * xy[inliers, 1])) for xy in (p, q))
+    breadth = min(np.linalg.eigvalsh(np.cov(xy[inliers].T))[0] for xy in (p, q))
+    if not is_convincing(model, Evidence(len(p), places, hits, breadth)):
+        return None
+    if model != "essential":
+        return Fit(matrix, inliers)
+    a, b = (xy[inliers] @ m[:2, :2].T + m[:2, 2] for xy, m in zip((p, q), rays, strict=True))
+    pose: Any = cv2.recoverPose(found, a, b, np.eye(3), distanceThresh=1e9)
+    return Fit(matrix, inliers, pose[1], pose[2].ravel())
+
+
+def _robust(model: str, p: Doubles, q: Doubles, k: list[Doubles], criteria: Criteria) -> Any:
+    if model == "similarity":  # OpenCV has no USAC for it, and no seed
+        return cv2.estimateAffinePartial2D(
+            p, q, None, cv2.RANSAC, criteria.max_error, _ITERATIONS, _CONFIDENCE
+        )[0]
+    usac = cv2.UsacParams()
+    usac.threshold, usac.randomGeneratorState = criteria.max_error, criteria.seed
+    usac.confidence, usac.maxIterations = _CONFIDENCE, _ITERATIONS
+    if model == "essential":
+        return cv2.findEssentialMat(p, q, k[0], k[1], np.zeros(4), np.zeros(4), usac)[0]
+    finders: dict[str, Any] = {
+        "fundamental": cv2.findFundamentalMat,
+        "homography": cv2.findHomography,
+        "affine": cv2.estimateAffine2D,
+    }
+    return finders[model](p, q, usac)[0]
+
+
+def _errors(model: str, matrix: Doubles, p: Doubles, q: Doubles) -> Doubles:
+    """Sampson or transfer distance. NaN where it is undefined."""
+    mapped = p @ matrix[:, :2].T + matrix[:, 2]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if model not in EPIPOLAR:
+            return np.asarray(np.linalg.norm(mapped[:, :2] / mapped[:, 2:] - q, axis=1))
+        gradient = np.hstack([mapped[:, :2], q @ matrix[:2, :2] + matrix[2, :2]])
+        residual = (mapped[:, :2] * q).sum(axis=1) + mapped[:, 2]
+        return np.asarray(np.abs(residual) / np.linalg.norm(gradient, axis=1))
+
+
+def _chance_hits(model: str, matrix: Doubles, p: Doubles, q: Doubles, criteria: Criteria) -> int:
+    random = np.random.default_rng(criteria.seed)
+    first = random.integers(len(p), size=CHANCE_TRIALS)
+    second = (first + random.integers(1, len(p), size=CHANCE_TRIALS)) % len(p)
+    return int(np.count_nonzero(_errors(model, matrix, p[first], q[second]) <= criteria.max_error))

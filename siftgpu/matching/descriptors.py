@@ -1,0 +1,46 @@
+"""What may be matched."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.errors import ArgumentError
+from siftgpu.features import DESCRIPTOR_SIZE, Features
+
+Described = Features | NDArray[Any]
+
+
+def descriptors_of(side: Described) -> NDArray[np.uint8]:
+    """Bytes as they are; floats only if they are whole numbers from 0 to 255, as OpenCV's are."""
+    array = side.descriptors if isinstance(side, Features) else side
+    if array is None:
+        raise ArgumentError("features without descriptors cannot be matched")
+    wanted = f"matching takes Features or (N, {DESCRIPTOR_SIZE}) arrays of uint8 or floats"
+    if not isinstance(array, np.ndarray):
+        raise ArgumentError(f"{wanted}, not {type(array).__name__}")
+    is_float = array.dtype.kind == "f"
+    if array.shape[1:] != (DESCRIPTOR_SIZE,) or not (is_float or array.dtype == np.uint8):
+        raise ArgumentError(f"{wanted}, not {array.shape} {array.dtype}")
+    if not is_float:
+        return array
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.uint8)
+    if not np.array_equal(whole, array):
+        raise ArgumentError(
+            f"float descriptors must be whole numbers from 0 to 255, not {array[whole != array][0]}; "
+            "those of unit length become so by np.clip(np.rint(512 * descriptors), 0, 255)"
+        )
+    return whole
+
+
+def require_alike(a: Described, b: Described) -> None:
+    if not (isinstance(a, Features) and isinstance(b, Features)):
+        return
+    if {a.normalization, b.normalization} == {"root", "l2"}:
+        raise ArgumentError(
+            f"{a.normalization} descriptors cannot be matched against {b.normalization} "
+            "descriptors; extract both with the same normalization"
+        )

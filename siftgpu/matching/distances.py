@@ -1,0 +1,86 @@
+"""The matrix of distances between two sides, cut into dispatches of bounded work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from siftgpu.gl.arrays import DeviceArray
+from siftgpu.gl.commands import NOTHING, Block, Commands
+from siftgpu.gl.resources import Range
+from siftgpu.matching.guide import Guide
+from siftgpu.matching.sides import TILE, Stored, bands
+from siftgpu.shaderbag import Constant, ShaderBag
+
+# Tiles along each side of one dispatch. 128 take an H100 2 ms, so a GPU a hundred times slower
+# stays well within a display driver's two seconds. A CPU should see Ctrl-C as soon.
+_BAND, _SOFTWARE_BAND = 128, 24
+
+
+class Patch(NamedTuple):
+    """The tiles of one dispatch."""
+
+    top: int
+    down: int
+    left: int
+    across: int
+
+    def rows(self, array: DeviceArray, per_tile: int = TILE) -> Range:
+        return _tiles(array, per_tile, self.top, self.down)
+
+    def columns(self, array: DeviceArray, per_tile: int = TILE) -> Range:
+        return _tiles(array, per_tile, self.left, self.across)
+
+
+def _tiles(array: DeviceArray, per_tile: int, start: int, count: int) -> Range:
+    size = array.nbytes // len(array) * per_tile
+    return Range(array.buffer, array.offset + start * size, count * size)
+
+
+def band(shaders: ShaderBag) -> int:
+    return _SOFTWARE_BAND if shaders.software else _BAND
+
+
+def patches(shaders: ShaderBag, first: Stored, second: Stored) -> Iterator[Patch]:
+    """Row by row, from left to right."""
+    rows, columns = (bands(len(side.tiles), band(shaders)) for side in (first, second))
+    return (Patch(*row, *column) for row, column in product(rows, columns))
+
+
+def constants(guide: int = 0, by_tile: bool = False) -> dict[str, Constant]:
+    return {"GUIDE": guide, "BY_TILE": by_tile, "EACH_ELEMENT": range(16)}
+
+
+def record_distances(
+    commands: Commands,
+    shaders: ShaderBag,
+    sides: tuple[Stored, Stored],
+    patch: Patch,
+    guide: Guide | None = None,
+    **outputs: Block,
+) -> None:
+    """The outputs are `rows` and `columns`, or `tiles`. A barrier must follow."""
+    first, second = sides
+    arguments: dict[str, Any] = {
+        "first_column": patch.left * TILE,
+        "slices": 8,
+        "full_tiles": (second.length // TILE - patch.left, first.length // TILE - patch.top),
+    }
+    if guide:
+        assert first.places is not None and second.places is not None
+        arguments |= guide.arguments
+        outputs["firstplaces"] = patch.rows(first.places)
+        outputs["secondplaces"] = patch.columns(second.places)
+    commands.dispatch(
+        shaders.program(
+            "match_distances", **constants(guide.kind if guide else 0, "tiles" in outputs)
+        ),
+        (patch.across, patch.down),
+        then=NOTHING,
+        arguments=arguments,
+        first=patch.rows(first.tiles, 1),
+        second=patch.columns(second.tiles, 1),
+        **outputs,
+    )
+    commands.flush()

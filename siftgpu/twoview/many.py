@@ -1,0 +1,163 @@
+"""`match_many`, the public form of the batched path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import lru_cache
+from itertools import chain
+from typing import Any, TypedDict, Unpack, overload
+
+import numpy as np
+
+from siftgpu.cameras import Camera, distorts
+from siftgpu.errors import ArgumentError
+from siftgpu.features import Features, Geometry, Matches
+from siftgpu.geometry.models import DEFAULT_MAX_ERROR, Criteria, require_model
+from siftgpu.matching.descriptors import Described, descriptors_of, require_alike
+from siftgpu.matching.rules import Rules
+from siftgpu.matching.sides import Side
+from siftgpu.twoview.batches import Request
+from siftgpu.twoview.pair import placed_side, under_guide
+from siftgpu.twoview.results import Cameras, checked_cameras, geometry_of, guide_of, problem_of
+from siftgpu.twoview.stream import PairStream
+from siftgpu.twoview.verification import require_finite
+
+Collection = Sequence[Described] | Mapping[Any, Described]
+_AT_HAND = 256  # images that are not asked for again, since a mapping may read them from disk
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `match` and `verify`."""
+
+    ratio: float
+    cross_check: bool
+    max_distance: float | None
+    guide: Geometry | None
+    local_affine: bool
+    max_error: float
+    seed: int
+    cameras: Any
+    device: int | str | None
+
+
+@overload
+def match_many(
+    features: Collection, pairs: Iterable[Any], model: None = None, **options: Unpack[Options]
+) -> Iterator[Matches]: ...
+
+
+@overload
+def match_many(
+    features: Collection, pairs: Iterable[Any], model: str, **options: Unpack[Options]
+) -> Iterator[Geometry]: ...
+
+
+def match_many(
+    features: Collection, pairs: Iterable[Any], model: str | None = None, **options: Unpack[Options]
+) -> Iterator[Matches | Geometry]:
+    """As `match` for each pair of keys of `features` or, with a model, as `verify` after it.
+
+    It is lazy and in order. Pairs go to the GPU in batches, and each image is uploaded once while
+    the images in use fit its cache. `cameras` is a pair as for `verify`, or has the keys of
+    `features`. A bad pair raises in its turn.
+    """
+    for name in options.keys() - Options.__optional_keys__:
+        raise ArgumentError(f"there is no option {name!r}")
+    if not hasattr(features, "__getitem__") or isinstance(features, Features | str):
+        raise ArgumentError(
+            f"features must be a sequence or mapping of images, not {type(features).__name__}"
+        )
+    if not isinstance(pairs, Iterable):
+        raise ArgumentError(f"pairs must be pairs of keys, not {type(pairs).__name__}")
+    if model is None:
+        for name in options.keys() & {"max_error", "seed", "cameras"}:
+            raise ArgumentError(f"{name} is for verification, so it needs a model")
+    else:
+        require_model(model)
+    return _ManyPairs(features, model, options).results(pairs)
+
+
+class _ManyPairs:
+    def __init__(self, features: Collection, model: str | None, options: Options) -> None:
+        self._collection, self._model, self._device = features, model, options.get("device")
+        self._features = lru_cache(_AT_HAND)(self._look_up)
+        self._rules = Rules(
+            options.get("ratio", 0.8),
+            options.get("cross_check", True),
+            options.get("max_distance"),
+            bool(options.get("local_affine")),
+        )
+        self._criteria = Criteria(
+            options.get("max_error", DEFAULT_MAX_ERROR), options.get("seed", 0)
+        )
+        guide = options.get("guide")
+        self._guide = None if guide is None else guide_of(guide)
+        self._cameras = _camera_lookup(model, options.get("cameras"))
+        self._guides_cameras = guide and checked_cameras(guide.model, guide.cameras)
+
+    def _look_up(self, key: Any) -> Described:
+        try:
+            return self._collection[key]
+        except (LookupError, TypeError) as error:
+            raise ArgumentError(f"features has no image {key!r}") from error
+
+    def _load(self, slot: tuple[Hashable, Camera | None]) -> Side:
+        key, camera = slot
+        features = self._features(key)
+        if not (self._model or self._guide or self._rules.local_affine):
+            return Side(descriptors_of(features))
+        if self._model and isinstance(features, Features):
+            require_finite(f"image {key!r}", features.keypoints)
+        why = "a model" if self._model else "a guide" if self._guide else "local_affine"
+        return placed_side(features, camera, self._rules, why)
+
+    def _request(self, pair: Any) -> tuple[tuple[Any, Any, Cameras | None], Request]:
+        try:
+            first, second = pair
+            hash((first, second))
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"a pair must be two keys of features, not {pair!r}") from error
+        a, b, cameras = self._features(first), self._features(second), self._cameras(first, second)
+        require_alike(a, b)
+        lenses = [
+            c if c and distorts(c) else None
+            for c in cameras or self._guides_cameras or (None, None)
+        ]
+        problem = problem_of(self._model, cameras) if self._model else None
+        return (a, b, cameras), Request(
+            (first, lenses[0]), (second, lenses[1]), self._guide, problem
+        )
+
+    def results(self, pairs: Iterable[Any]) -> Iterator[Matches | Geometry]:
+        requests = map(self._request, pairs)
+        if (first := next(requests, None)) is None:
+            return
+        rules = under_guide(self._rules, first[0][0]) if self._guide else self._rules
+        with (
+            closing(PairStream(self._load, self._device)) as stream,
+            closing(stream.match(chain([first], requests), rules, self._criteria)) as outcomes,
+        ):
+            for (a, b, cameras), outcome in outcomes:
+                assert outcome
+                matches, fits = outcome
+                if self._model is None:
+                    yield matches
+                else:
+                    yield geometry_of(self._model, fits, matches, self._criteria, (a, b), cameras)
+
+
+def _camera_lookup(model: str | None, cameras: Any) -> Callable[[Any, Any], Cameras | None]:
+    by_index = isinstance(cameras, Sequence | np.ndarray) and len(cameras) != 2
+    if model != "essential" or not (by_index or isinstance(cameras, Mapping)):
+        pair = checked_cameras(model, cameras) if model else None
+        return lambda first, second: pair
+
+    def look_up(first: Any, second: Any) -> Cameras | None:
+        try:
+            both = cameras[first], cameras[second]
+        except (LookupError, TypeError) as error:
+            raise ArgumentError(f"cameras lacks that of image {first!r} or {second!r}") from error
+        return checked_cameras("essential", both)
+
+    return look_up

@@ -1,0 +1,94 @@
+"""Matching one pair of images: a batch of one."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.cameras import Camera, undistorted
+from siftgpu.errors import ArgumentError
+from siftgpu.features import Features, Floats, Geometry, Matches
+from siftgpu.gl.discovery import open_device
+from siftgpu.matching.descriptors import Described, descriptors_of, require_alike
+from siftgpu.matching.guide import guided_max_distance
+from siftgpu.matching.rules import Rules
+from siftgpu.matching.sides import Side
+from siftgpu.twoview.batches import Batches, Request, no_matches
+from siftgpu.twoview.results import checked_cameras, guide_of
+
+
+def placed_side(features: Described, camera: Camera | None, rules: Rules, why: str) -> Side:
+    descriptors = descriptors_of(features)
+    if not isinstance(features, Features):
+        raise ArgumentError(f"{why} needs positions: pass Features, not arrays")
+    frames = features.frames if rules.local_affine else None
+    return Side.placed(descriptors, undistorted(camera, features.xy), features.scale, frames)
+
+
+def under_guide(rules: Rules, features: Described) -> Rules:
+    if rules.max_distance is not None or not isinstance(features, Features):
+        return rules
+    return replace(rules, max_distance=guided_max_distance(features.normalization))
+
+
+def match(
+    a: Described,
+    b: Described,
+    ratio: float = 0.8,
+    cross_check: bool = True,
+    max_distance: float | None = None,
+    *,
+    guide: Geometry | None = None,
+    local_affine: bool = False,
+    device: int | str | None = None,
+) -> Matches:
+    """Each feature of `a` with its nearest in `b`, if that is nearer than `ratio` times the next.
+
+    With `cross_check` the same must hold from `b` to `a`. The result equals brute force. With a
+    `guide` from `verify`, only the pairs that its geometry allows compete, and `max_distance` has a
+    default. With `local_affine`, the matches that pass are only seeds: what is kept is every
+    nearest neighbour that agrees with the matches around one.
+    """
+    rules, request = Rules(ratio, cross_check, max_distance, bool(local_affine)), Request(0, 1)
+    require_alike(a, b)
+    sides: dict[Hashable, Side]
+    if guide is None and not local_affine:
+        sides = {0: Side(descriptors_of(a)), 1: Side(descriptors_of(b))}
+    else:
+        cameras = None
+        if guide is not None:
+            rules, request = under_guide(rules, a), Request(0, 1, guide_of(guide))
+            cameras = checked_cameras(guide.model, guide.cameras)
+        why = "local_affine" if guide is None else "guided matching"
+        sides = {
+            i: placed_side(f, cameras and cameras[i], rules, why) for i, f in enumerate((a, b))
+        }
+    if not (len(sides[0].descriptors) and len(sides[1].descriptors)):
+        return no_matches()
+    context = open_device(device)
+    found: Matches = context.call(
+        lambda: context.resident(Batches).match([request], sides, rules).land()
+    )[0].matches
+    return found
+
+
+def nearest(
+    a: Described, b: Described, k: int, device: int | str | None = None
+) -> tuple[NDArray[np.int32], Floats]:
+    """The indices in `b` of each row's nearest one or two, and their distances: (N, k) each.
+
+    Of equally near ones the first is taken. Where `b` has too few, they are -1 and infinity.
+    """
+    if k not in (1, 2):
+        raise ArgumentError(f"k must be 1 or 2, not {k!r}")
+    first, second = Side(descriptors_of(a)), Side(descriptors_of(b))
+    rows = np.full((len(first.descriptors), 4), -1, np.int32)
+    if len(rows) and len(second.descriptors):
+        context = open_device(device)
+        rows = context.call(lambda: context.resident(Batches).neighbours(first, second).land())
+    indices = np.ascontiguousarray(rows[:, : 2 * k : 2])
+    squares = np.where(indices < 0, np.float32(np.inf), rows[:, 1 : 2 * k : 2].astype(np.float32))
+    return indices, np.sqrt(squares)
