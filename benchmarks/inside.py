@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from siftgpu.config import make_config
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.extraction.pipeline import Pipeline
-from siftgpu.extraction.sizes import Plan
+from siftgpu.extraction.plan import PassPlan
 from siftgpu.gl.commands import EVERYTHING, Commands
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import open_device
@@ -28,7 +28,7 @@ class Profile(NamedTuple):
     floor: float  # milliseconds
 
 
-def _floor(context: Context, plan: Plan, image: NDArray[np.uint8], result_bytes: int) -> float:
+def _floor(context: Context, plan: PassPlan, image: NDArray[np.uint8], result_bytes: int) -> float:
     """Plain copies, with no arithmetic: pixels in, results out, and the scale space's traffic.
 
     Each level must be written, read to make the next, and read for detection. A copy both reads and
@@ -39,6 +39,7 @@ def _floor(context: Context, plan: Plan, image: NDArray[np.uint8], result_bytes:
     first, second = (Buffer(context, max(layer, way_in.size, way_out.size)) for _ in range(2))
     commands = Commands(context.gl)
     program = Program(context.gl, Path(__file__).with_name("copy.comp").read_text())
+    program.finish()
 
     def copy(source: Buffer, target: Buffer, size: int) -> None:
         groups = min(-(-size // 4096), 8192), 1
@@ -67,19 +68,18 @@ def _floor(context: Context, plan: Plan, image: NDArray[np.uint8], result_bytes:
 
 def profile(preset: str, image: NDArray[np.uint8], repeats: int) -> Profile:
     context = open_device(None)
-    task = Extraction(make_config(preset), image, None, False).work.whole()
+    task = Extraction(make_config(preset), image, None, False).prepared.whole()
 
     def measure() -> Profile:
         pipeline = context.resident(Pipeline)
-        pipeline.workspace.release()
+        pipeline.buffers.release()
         found = pipeline.run(task)
-        run = pipeline.submit(task)
-        times = [run.commands.profile() for _ in range(repeats)]
-        pipeline.abandon(run)
+        with pipeline.submit(task) as run:
+            times = [run.commands.profile() for _ in range(repeats)]
         return Profile(
             {stage: statistics.median(each[stage] for each in times) for stage in times[0]},
             run.commands.dispatches,
-            pipeline.workspace.bytes_held,
+            pipeline.buffers.bytes_held,
             _floor(context, run.plan, image, sum(a.nbytes for a in found[:4] if a is not None)),
         )
 

@@ -19,7 +19,7 @@ from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.extraction.streaming import Input, stream
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
-from siftgpu.gl.discovery import open_device
+from siftgpu.gl.discovery import any_is_open, open_device
 from siftgpu.gl.thread import is_forked_child
 from siftgpu.images import ImageSource
 
@@ -68,6 +68,10 @@ class Sift:
         self, image: ImageSource, mask: ImageSource | None = None, *, bgr: bool = False
     ) -> Features:
         """The features of a file, array or PIL image. There are none where the mask is zero."""
+        if not any_is_open() and isinstance(image, str | os.PathLike):
+            # A stream opens the device while it decodes the file.
+            (features,) = self.extract_many([image], [mask], bgr=bgr)
+            return features
         return Extraction(self._config, image, mask, bgr).finish(self._context())
 
     @overload
@@ -137,7 +141,7 @@ class Sift:
         if context and not is_forked_child():
             run = context.call if context.can_wait() else context.post
             with suppress(ContextLostError):  # the storage went with it
-                run(lambda: context.resident(Pipeline).workspace.release())
+                run(lambda: context.resident(Pipeline).buffers.release())
 
     def __enter__(self) -> Self:
         return self

@@ -8,7 +8,18 @@ from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.gl import discovery
 from siftgpu.gl.memory import Memory
 
+from . import barriers
+
 pytest.register_assert_rewrite("tests.compare", "tests.processes")
+barriers.watch_all_contexts()
+
+
+@pytest.fixture(autouse=True)
+def no_missing_barriers():
+    """Fails any test in which the device was given a race that llvmpipe would hide."""
+    yield
+    missing, barriers.MISSING[:] = sorted(set(barriers.MISSING)), []
+    assert not missing, "\n".join(missing)
 
 
 def _release(context):

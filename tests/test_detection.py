@@ -136,7 +136,7 @@ def test_a_driver_that_cannot_refine_falls_back_and_warns_once(own_device, monke
         return source + "no program" * bool(constants.get("SUBPIXEL")), origins
 
     monkeypatch.setattr(shaderbag, "generate", spoilt)
-    with pytest.warns(siftgpu.SiftWarning, match="whole pixels.*refine.comp"):
+    with pytest.warns(siftgpu.SiftWarning, match="whole pixels.*detect_refine.comp"):
         found = extract(photo())
     with warnings.catch_warnings(action="error"):
         again, other_size = extract(photo()), extract(photo(90, 70))

@@ -72,8 +72,8 @@ def test_layouts_and_arguments_are_those_that_the_driver_uses(device):
 
 
 def test_records_and_constants_are_found_through_includes():
-    assert shaderbag.record("orient.comp", "Keypoint").itemsize == 96
-    assert shaderbag.constant("orient.comp", "PADDED") == 20
+    assert shaderbag.record("describe_orient.comp", "Keypoint").itemsize == 96
+    assert shaderbag.constant("describe_orient.comp", "PADDED") == 20
 
 
 @pytest.mark.parametrize("kind", [Buffer, HostBuffer])
@@ -95,7 +95,7 @@ def test_rows_of_a_device_array_go_up_and_come_down(device, kind):
 
 def test_idle_storage_gives_way_when_the_budget_would_be_passed(device, monkeypatch):
     memory = device.call(lambda: device.resident(Memory))
-    monkeypatch.setattr(memory, "budget", memory.bytes_held + 120_000)
+    monkeypatch.setattr(memory, "fixed_budget", memory.bytes_held + 120_000)
     old, recent, new = device.call(lambda: [Scratch(device) for _ in range(3)])
     for scratch in (old, recent, new):
         device.call(lambda scratch=scratch: scratch.room("a", 40_000))

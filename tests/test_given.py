@@ -21,17 +21,17 @@ def test_detected_keypoints_get_their_descriptors_back_in_any_order(options):
     shuffled = found[np.random.default_rng(0).permutation(len(found))]
     described = sift.describe(IMAGE, shuffled)
     np.testing.assert_array_equal(described.keypoints, shuffled.keypoints)
-    similarity = cosines(described.descriptors, shuffled.descriptors)
-    # A keypoint refined by over half a level is described from the level beside its own.
-    assert np.median(similarity) > 0.9999
-    assert similarity.min() > 0.95
+    difference = np.abs(described.descriptors.astype(int) - shuffled.descriptors).max(axis=1)
+    assert np.mean(difference <= 1) >= 0.99
+    assert cosines(described.descriptors, shuffled.descriptors).min() > 0.95
+    assert np.isclose(described.response, shuffled.response).mean() >= 0.99
 
 
 def test_computed_angles_are_the_strongest():
     found = Sift("classic", max_orientations=1).extract(IMAGE)
     described = Sift("classic").describe(IMAGE, found.keypoints[:, :3])
     assert len(described) == len(found) > 50
-    assert np.mean(angle_between(described.angle, found.angle) < 1e-3) > 0.9
+    assert np.mean(angle_between(described.angle, found.angle) < 1e-3) >= 0.99
 
 
 def test_a_dense_grid_ignores_the_cap_and_each_row_stands_alone():
@@ -52,7 +52,10 @@ def test_no_keypoints_a_tiny_image_and_a_place_far_outside():
     sift = Sift("classic")
     assert sift.describe(IMAGE, []).descriptors.shape == (0, 128)
     assert sift.describe(IMAGE[:1, :5], [(2, 0, 1)]).descriptors.any()
-    assert not sift.describe(IMAGE, [(-900, 4e8, 2)]).descriptors.any()
+    with pytest.warns(siftgpu.SiftWarning, match="2 of 3 keypoints .* outside the image") as caught:
+        found = sift.describe(IMAGE, [(-900, 4e8, 2), (150, 40, 2), (-3, 40, 2)])
+    assert found.descriptors.any(axis=1).tolist() == [False, False, True]
+    assert caught[0].filename == __file__
 
 
 def test_a_scale_far_beyond_the_pyramid_is_warned_of():

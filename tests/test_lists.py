@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from siftgpu import Sift
-from siftgpu.extraction.sizes import Density, Plan
+from siftgpu.extraction.plan import Density, PassPlan
 
 from .compare import assert_same
 from .scenes import clouds, lattice, photo
@@ -57,9 +57,9 @@ def test_a_list_that_overflows_is_redone_with_room(short, max_features, submissi
     # Options that no other test has used, since lists keep the room that they once needed.
     unused = 1000 + 2 * Density._fields.index(short) + bool(max_features)
     sift = Sift._with_config(replace(sift._config, max_size=unused))
-    cramped, plan_of = Density(1, 0.1, 0.1)._replace(**{short: 0.0}), Plan.of
+    cramped, plan_of = Density(1, 0.1, 0.1)._replace(**{short: 0.0}), PassPlan.of
     monkeypatch.setattr(
-        Plan, "of", lambda task, room: plan_of(task, cramped if room == Density() else room)
+        PassPlan, "of", lambda task, room: plan_of(task, cramped if room == Density() else room)
     )
     submissions.clear()
     found = sift.extract(image)

@@ -13,8 +13,8 @@ from siftgpu import Sift, shaderbag
 from siftgpu.config import PRESETS, make_config
 from siftgpu.errors import ShaderError
 from siftgpu.extraction import pipeline
-from siftgpu.extraction.atlas import Piece, lay_out, octave_range
-from siftgpu.extraction.sizes import Density, Plan
+from siftgpu.extraction.atlas import Region, lay_out, octave_range
+from siftgpu.extraction.plan import Density, PassPlan
 from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.resources import Buffer
 from siftgpu.matching.matcher import Matcher, Stored, arrange, stored_bytes
@@ -45,6 +45,9 @@ class Ledger:
     def __init__(self):
         self.programs, self.grids, self.ranges = {}, [], []
 
+    def prepare(self, name, **constants):
+        pass
+
     def program(self, name, **constants):
         self.programs[name, repr(constants)] = constants
 
@@ -64,10 +67,12 @@ def storage(size):
     return buffer
 
 
-def record_extraction(ledger, config, size=(640, 480), pixel=(1, 1), tile=False):
-    piece = Piece.whole(size, octave_range(size, config))._replace(exports=tile)
-    plan = Plan(config, piece, *pixel, Density(), ranked=tile)
-    pipeline._chain(Recording(plan, ledger, ledger, {"leaves": None, "tallies": None}))
+def record_extraction(ledger, config, size=(640, 480), pixel=(1, 1), tile=False, given=None):
+    region = Region.whole(size, octave_range(size, config))._replace(exports=tile)
+    plan = PassPlan(config, region, *pixel, Density(), given=given, ranked=tile)
+    recording = Recording(plan, ledger, ledger, {"leaves": None, "featurebits": None})
+    pipeline.chain(recording, 0, subpixel=config.subpixel)
+    recording.finish()
 
 
 def record_matching(ledger, lengths, guide=0):
@@ -85,6 +90,7 @@ def programs():
     ledger = Ledger()
     for preset in PRESETS:
         record_extraction(ledger, make_config(preset), tile=True)
+    record_extraction(ledger, make_config(), given=9)
     for levels, first_octave in product(range(1, 11), range(-2, 2)):
         record_extraction(ledger, make_config(levels=levels, first_octave=first_octave))
     for pixel in product((1, 3, 4), (1, 2, 4)):
@@ -183,7 +189,7 @@ def test_sizes_thresholds_caps_and_masks_compile_nothing(device):
 def test_no_texture_side_is_a_power_of_two():
     """llvmpipe would compile a second variant of each program, behind the bag's back."""
     for size in product((16, 21, 64, 85, 512), repeat=2):
-        extent = lay_out(Piece.whole(size, octave_range(size, make_config("classic")))).extent
+        extent = lay_out(Region.whole(size, octave_range(size, make_config("classic")))).extent
         assert min(side.bit_count() for side in extent) > 1
 
 

@@ -9,10 +9,9 @@ import siftgpu
 from siftgpu import Sift
 from siftgpu.config import make_config
 from siftgpu.errors import OutOfMemoryError
-from siftgpu.extraction import buffers as workspace
-from siftgpu.extraction import tiling
-from siftgpu.extraction.atlas import Piece, lay_out, octave_range
-from siftgpu.extraction.sizes import Density, Plan
+from siftgpu.extraction import buffers, tiling
+from siftgpu.extraction.atlas import Region, lay_out, octave_range
+from siftgpu.extraction.plan import Density, PassPlan
 
 from .compare import assert_same
 from .scenes import clouds, lattice, photo
@@ -50,14 +49,14 @@ def compared(device):
 
 def test_tiles_in_rows_and_columns_with_coarse_octaves(compared, submissions):
     found = compared(lambda sift: sift.extract(photo(291, 263)), 0.7)
-    pieces = [task.piece for task in submissions if task.ranked]
-    assert any(min(piece.origin) > 0 for piece in pieces)
-    assert found.scale.max() > 8 * 2.0 ** pieces[0].searched.stop
+    regions = [task.region for task in submissions if task.ranked]
+    assert any(min(region.origin) > 0 for region in regions)
+    assert found.scale.max() > 8 * 2.0 ** regions[0].searched.stop
 
 
 def test_all_tiles_and_rounds_share_one_texture(device, monkeypatch):
-    shapes, make = [], workspace.TextureArray
-    monkeypatch.setattr(workspace, "TextureArray", lambda *a: shapes.append(a[1:]) or make(*a))
+    shapes, make = [], buffers.TextureArray
+    monkeypatch.setattr(buffers, "TextureArray", lambda *a: shapes.append(a[1:]) or make(*a))
     with Sift("classic", max_memory=9_000_000) as sift:
         assert sift.extract(photo(291, 263)).tiles > 4
     assert len(shapes) == 1
@@ -102,7 +101,7 @@ def test_lists_that_outgrow_a_tile_make_the_tiles_smaller(device):
     options = {"octaves": 1, "upright": True, "descriptors": False, "peak_threshold": 0.03}
     config = make_config("classic", **options)
     halves = tiling._cut(image.shape[::-1], None, range(-1, 0), image.shape[1] - 1, config)
-    limit = max(Plan(config, half, 1, 1, Density(), ranked=True).total_bytes for half in halves)
+    limit = max(PassPlan(config, half, 1, 1, Density(), ranked=True).total_bytes for half in halves)
     device.gl.peak = before = device.gl.allocated
     found = Sift("classic", max_memory=limit, **options).extract(image)
     assert device.gl.peak - before <= limit
@@ -119,8 +118,8 @@ def test_each_octave_beyond_the_largest_texture_is_tiled(device, monkeypatch, su
     found = sift.extract(image)
     assert found.processed_size == image.shape[::-1]
     assert_same(found, expected)
-    assert {t.piece.source_octave for t in submissions if any(t.piece.origin)} == {None, 1}
-    assert {t.piece.source_octave for t in submissions} == {None, 1, 2}
+    assert {t.region.source_octave for t in submissions if any(t.region.origin)} == {None, 1}
+    assert {t.region.source_octave for t in submissions} == {None, 1, 2}
 
 
 def test_too_little_memory_is_an_error_with_the_numbers():
@@ -133,11 +132,11 @@ def test_too_little_memory_is_an_error_with_the_numbers():
 def test_tiles_own_each_pixel_of_each_octave_once(size, first_octave):
     config = make_config("classic", first_octave=first_octave)
     octaves = octave_range(size, config)
-    pieces = tiling._cut(size, None, octaves, 3000, config)
-    whole = lay_out(Piece.whole(size, octaves)).octaves
-    assert len(pieces) > 1
-    assert max(max(piece.size) for piece in pieces) <= 3000
-    for expected, *parts in zip(whole, *(lay_out(p).octaves for p in pieces), strict=False):
+    regions = tiling._cut(size, None, octaves, 3000, config)
+    whole = lay_out(Region.whole(size, octaves)).octaves
+    assert len(regions) > 1
+    assert max(max(region.size) for region in regions) <= 3000
+    for expected, *parts in zip(whole, *(lay_out(p).octaves for p in regions), strict=False):
         for axis in (0, 1):
             firsts, ends = zip(
                 *sorted({(part.own_first[axis], part.own_end[axis]) for part in parts}), strict=True

@@ -9,8 +9,8 @@ import PIL.Image
 import PIL.ImageGrab
 import pytest
 
+from siftgpu.gl.frame import Frame, Layer, Style, corners_of
 from siftgpu.images import Image
-from siftgpu.viewer.frame import Frame, Layer, Style, corners_of
 from siftgpu.viewer.output import render
 from siftgpu.viewer.scene import Scene, View
 from siftgpu.viewer.viewer import Viewer

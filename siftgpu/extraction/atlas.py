@@ -30,7 +30,7 @@ def octave_range(size: Pair, config: Config) -> range:
     return range(config.first_octave, end)[: config.octaves]
 
 
-class Piece(NamedTuple):
+class Region(NamedTuple):
     """One pass of the pipeline: a rectangle of a source, and the octaves to search in it."""
 
     searched: range
@@ -42,8 +42,8 @@ class Piece(NamedTuple):
     exports: bool = False  # also yields the first level of the octave after the searched ones
 
     @staticmethod
-    def whole(size: Pair, searched: range, source_octave: int | None = None) -> Piece:
-        return Piece(searched, (0, 0), size, (0, 0), size, source_octave)
+    def whole(size: Pair, searched: range, source_octave: int | None = None) -> Region:
+        return Region(searched, (0, 0), size, (0, 0), size, source_octave)
 
 
 @dataclass(frozen=True)
@@ -58,40 +58,40 @@ class Octave:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Atlas:
     octaves: tuple[Octave, ...]  # each is made from the one before
     searched: range  # indices into `octaves`
     extent: Pair  # of the texture that holds them
     cells: int  # in the searched octaves
 
     def tiles(self, indices: range, tile: Pair) -> int:
-        """How many tiles cover some octaves, as `find_tile` in plan.glsl counts them."""
+        """How many tiles cover some octaves, as `find_tile` in extract_plan.glsl counts them."""
         sizes = (self.octaves[index].size for index in indices)
         return sum(-(-width // tile[0]) * -(-height // tile[1]) for width, height in sizes)
 
 
 @lru_cache(maxsize=256)
-def lay_out(piece: Piece) -> Layout:
+def lay_out(region: Region) -> Atlas:
     """The first octave, with all the others in a strip along its longer side.
 
-    In a tile the strip is always below, so that the largest tile's texture serves all.
+    In a tile the strip is always below, so that every tile fits into the largest one's texture.
     """
-    source = piece.source_octave or 0
-    start = min(piece.searched.start, 0) if piece.source_octave is None else source
-    wide = piece.size[0] >= piece.size[1] or (piece.own_first, piece.own_end) != (
+    source = region.source_octave or 0
+    start = min(region.searched.start, 0) if region.source_octave is None else source
+    wide = region.size[0] >= region.size[1] or (region.own_first, region.own_end) != (
         (0, 0),
-        piece.size,
+        region.size,
     )
     octaves: list[Octave] = []
     along = across = cells = 0
-    for number in range(start, piece.searched.stop + piece.exports):
+    for number in range(start, region.searched.stop + region.exports):
         size, origin, own_first, own_end = (
             shifted(pair, number - source)
-            for pair in (piece.size, piece.origin, piece.own_first, piece.own_end)
+            for pair in (region.size, region.origin, region.own_first, region.own_end)
         )
         corner = (along, across) if wide else (across, along)
         octaves.append(Octave(number, corner, size, origin, own_first, own_end, cells))
-        if number in piece.searched:
+        if number in region.searched:
             cells += -(-size[0] // CELL) * -(-size[1] // CELL)
         if number == start:
             across = -(-size[wide] // 8) * 8
@@ -100,5 +100,5 @@ def lay_out(piece: Piece) -> Layout:
     width, height = (max(o.corner[axis] + o.size[axis] for o in octaves) for axis in (0, 1))
     # llvmpipe would compile each program again for a side that is a power of two.
     width, height = (side + (side.bit_count() == 1) for side in (width, height))
-    searched = range(piece.searched.start - start, piece.searched.stop - start)
-    return Layout(tuple(octaves), searched, (width, height), cells)
+    searched = range(region.searched.start - start, region.searched.stop - start)
+    return Atlas(tuple(octaves), searched, (width, height), cells)

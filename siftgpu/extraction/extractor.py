@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +11,15 @@ from numpy.typing import ArrayLike
 from siftgpu.config import Config
 from siftgpu.errors import OutOfMemoryError
 from siftgpu.extraction.atlas import octave_range
-from siftgpu.extraction.given_keypoints import Given, checked_keypoints
-from siftgpu.extraction.passes import Found, Task
-from siftgpu.extraction.pipeline import Pipeline, Run
-from siftgpu.extraction.tiling import Work, run_tiled
+from siftgpu.extraction.given_keypoints import GivenKeypoints, checked_keypoints
+from siftgpu.extraction.passes import FeatureArrays, HostFeatures, download
+from siftgpu.extraction.pipeline import Pipeline, Submission
+from siftgpu.extraction.prepared import PreparedImage
+from siftgpu.extraction.tiling import run_tiled
 from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
 from siftgpu.gl.context import Context
+from siftgpu.gl.thread import Posted
+from siftgpu.host.exiting import delays_exit
 from siftgpu.images import ImageSource, read_input
 from siftgpu.images.image import Image, luma, strips
 
@@ -36,20 +38,19 @@ def _shrunk(image: Image, max_size: int | None) -> Image:
     return replace(image, pixels=cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
 
 
-def _nothing(config: Config) -> Found:
-    return Found(
+def _nothing(config: Config) -> HostFeatures:
+    return FeatureArrays(
         np.empty((0, 4), np.float32),
         np.empty(0, np.float32),
         np.empty((0, DESCRIPTOR_SIZE), np.uint8) if config.descriptors else None,
         np.empty((0, 2, 2), np.float32) if config.affine_shape else None,
-        None,
-        0,
     )
 
 
 class Extraction:
     """Made on any thread, where it reads its inputs. `start` is optional, and lets work overlap."""
 
+    @delays_exit
     def __init__(
         self, config: Config, source: ImageSource, mask: ImageSource | None, bgr: bool
     ) -> None:
@@ -59,75 +60,86 @@ class Extraction:
         image = _shrunk(image, config.max_size)
         (width, height), self._size = self._full_size, image.size
         enlarge = width / max(self._size[0], 1), height / max(self._size[1], 1)
-        self.work = Work(config, image, octave_range(self._size, config), allowed, enlarge)
-        self._run: Run | None = None
-        self._collecting: Future[Found] | None = None
-        self._result: tuple[Found, int] | None = None
+        self.prepared = PreparedImage(
+            config, image, octave_range(self._size, config), allowed, enlarge
+        )
+        self._submission: Submission | None = None
+        self._submitting: Posted[None] | None = None
+        self._collecting: Posted[HostFeatures] | None = None
+        self._result: tuple[HostFeatures, int] | None = None
 
     def start(self, context: Context, previous: Extraction | None) -> None:
         """Once this returns, the caller's arrays are no longer needed.
 
         The `previous` image is read back next, while the device works on this one.
         """
-        if not self.work.octaves:
+        if not self.prepared.octaves:
             return
-        task = self.work.whole()
+        inputs = self.prepared.whole()
 
         def submit() -> None:
-            self._run = context.resident(Pipeline).submit(task)
+            self._submission = context.resident(Pipeline).submit(inputs)
 
-        submitting = context.post(submit)
+        self._submitting = context.post(submit)
         if previous:
             previous._collect(context)
         try:
-            submitting.result()
+            self._submitting.result()
         except OutOfMemoryError as error:
-            self._result = run_tiled(context, self.work, error)
+            self._result = run_tiled(context, self.prepared, error)
 
     def _collect(self, context: Context) -> None:
-        def collect() -> Found:
-            run, self._run = self._run, None
-            assert run
-            outcome = run.pipeline.collect(run)
-            if isinstance(outcome, Task):
-                self.work = self.work._replace(image=outcome.image)
-            return run.pipeline.run(outcome)
+        def collect() -> HostFeatures:
+            submission, self._submission = self._submission, None
+            assert submission
+            with submission:
+                try:
+                    if found := submission.results():
+                        return download(found)
+                except OutOfMemoryError:
+                    self.prepared = self.prepared._replace(image=submission.image())
+                    raise
+                self.prepared = self.prepared._replace(image=submission.image())
+            return submission.pipeline.run(self.prepared.whole())
 
-        if self._run and not self._collecting:
+        if self._submission and not self._collecting:
             self._collecting = context.post(collect)
 
     def abandon(self, context: Context) -> None:
         """Give back what `start` took. Does not wait."""
 
         def give_back() -> None:
-            run, self._run = self._run, None
-            if run and run.pipeline is context.resident(Pipeline):  # not that of a lost context
-                run.pipeline.abandon(run)
+            submission, self._submission = self._submission, None
+            if submission and submission.pipeline is context.resident(Pipeline):  # or it was lost
+                submission.close()
 
+        for posted in (self._submitting, self._collecting):
+            if posted:
+                posted.abandon()
         if not context.lost:  # or all is gone already
             context.post(give_back)
 
     def finish(self, context: Context) -> Features:
         return self._features(context, *self._result or self._compute(context))
 
-    def _compute(self, context: Context) -> tuple[Found, int]:
-        if not self.work.octaves:
-            return _nothing(self.work.config), 1
+    def _compute(self, context: Context) -> tuple[HostFeatures, int]:
+        if not self.prepared.octaves:
+            return _nothing(self.prepared.config), 1
         self._collect(context)
         try:
             if self._collecting:
                 return self._collecting.result(), 1
-            task = self.work.whole()
-            return context.call(lambda: context.resident(Pipeline).run(task)), 1
+            inputs = self.prepared.whole()
+            return context.call(lambda: context.resident(Pipeline).run(inputs)), 1
         except OutOfMemoryError as error:
-            return run_tiled(context, self.work, error)
+            return run_tiled(context, self.prepared, error)
 
-    def _features(self, context: Context, found: Found, tiles: int) -> Features:
-        config, image = self.work.config, self.work.image
+    def _features(self, context: Context, found: HostFeatures, tiles: int) -> Features:
+        config, image = self.prepared.config, self.prepared.image
         keypoints, frames = found.keypoints, found.frames
         if self._size != self._full_size:
-            zoom = np.sqrt(np.prod(self.work.enlarge))
-            keypoints[:, :2] = (keypoints[:, :2] + 0.5) * self.work.enlarge - 0.5
+            zoom = np.sqrt(np.prod(self.prepared.enlarge))
+            keypoints[:, :2] = (keypoints[:, :2] + 0.5) * self.prepared.enlarge - 0.5
             keypoints[:, 2] *= zoom
             if frames is not None:
                 frames *= zoom
@@ -152,18 +164,20 @@ class Extraction:
     def describe(self, context: Context, keypoints: ArrayLike) -> Features:
         """Finish with the caller's keypoints in place of detection."""
         rows = checked_keypoints(keypoints)
-        work, config = self.work, self.work.config
+        prepared, config = self.prepared, self.prepared.config
         inner: Floats = rows.copy()
-        inner[:, :2] = (rows[:, :2].astype(float) + 0.5) / work.enlarge - 0.5
-        inner[:, 2] /= np.sqrt(np.prod(work.enlarge))
-        if not work.octaves:  # too small to search, but sampling needs only 2x2 pixels
+        inner[:, :2] = (rows[:, :2].astype(float) + 0.5) / prepared.enlarge - 0.5
+        inner[:, 2] /= np.sqrt(np.prod(prepared.enlarge))
+        if not prepared.octaves:  # too small to search, but sampling needs only 2x2 pixels
             short = [(0, max((2 << max(config.first_octave, 0)) - n, 0)) for n in self._size[::-1]]
-            padding: Any = short + [(0, 0)] * (work.image.pixels.ndim - 2)
-            image = replace(work.image, pixels=np.pad(work.image.pixels, padding, "edge"))
-            work = work._replace(
+            padding: Any = short + [(0, 0)] * (prepared.image.pixels.ndim - 2)
+            image = replace(prepared.image, pixels=np.pad(prepared.image.pixels, padding, "edge"))
+            prepared = prepared._replace(
                 image=image, octaves=range(config.first_octave, config.first_octave + 1)
             )
-        self.work = work._replace(given=Given.place(inner, work.image.size, work.octaves, config))
-        features = self.finish(context)
+        given = GivenKeypoints.place(inner, prepared.image.size, prepared.octaves, config)
+        self.prepared = prepared._replace(given=given)
+        found, tiles = self._compute(context)
+        features = self._features(context, given.choose(found), tiles)
         features.keypoints[:, : rows.shape[1]] = rows
         return features

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from siftgpu.config import Config
 from siftgpu.errors import ArgumentError, SiftWarning
-from siftgpu.extraction.atlas import Pair, Piece, lay_out
-from siftgpu.extraction.passes import KEYPOINT
+from siftgpu.extraction.atlas import Pair, Region, lay_out
+from siftgpu.extraction.passes import FeatureArrays, HostFeatures
 from siftgpu.features import Floats
+from siftgpu.shaderbag import record
 
 
 def checked_keypoints(keypoints: ArrayLike) -> Floats:
@@ -36,46 +37,82 @@ def checked_keypoints(keypoints: ArrayLike) -> Floats:
     return rows
 
 
-class Given(NamedTuple):
+def _records(
+    rows: Floats, steps: NDArray[Any], size: Pair, octaves: range, config: Config
+) -> NDArray[Any]:
+    """`steps` are levels, counted through from the first of octave 0."""
+    octave = np.clip((steps - 1) // config.levels, octaves[0], octaves[-1])
+    zoom = 2.0 ** -octave[:, None]
+    position = rows[:, :2] * zoom
+    records = np.zeros(len(rows), record("extract_keypoint.glsl", "Keypoint"))
+    records["octave"] = octave
+    records["level"] = np.clip(steps - octave * config.levels, 0, config.levels + 2)
+    records["pixel"] = np.clip(np.rint(position), 0, np.floor(size * zoom) - 1)
+    records["offset"] = position - records["pixel"]
+    records["sigma"] = rows[:, 2] * zoom[:, 0]
+    records["shape"] = 1, 0, 0, 1
+    records["angles"][:, : rows.shape[1] - 3] = rows[:, 3:]
+    return records
+
+
+def _warn_of(affected: NDArray[np.bool_], what: str, consequence: str) -> None:
+    if count := np.count_nonzero(affected):
+        message = f"{count} of {len(affected)} keypoints {what}; {consequence}"
+        warnings.warn(message, SiftWarning, stacklevel=5)
+
+
+class GivenKeypoints(NamedTuple):
+    """Each keypoint at the level nearest to its scale, and then some again at the second nearest.
+
+    Detection may have found it at either. describe_recognise.comp tells which, and `choose` picks.
+    """
+
     records: NDArray[Any]  # with octaves by number, and pixels in the whole image's octave
     has_angles: bool
+    repeated: NDArray[np.intp]  # the keypoints that have a second record
 
     @staticmethod
-    def place(rows: Floats, size: Pair, octaves: range, config: Config) -> Given:
-        """Put each keypoint into the level that is nearest to its scale."""
-        steps = np.rint(config.level_of(rows[:, 2])).astype(int)
-        octave = np.clip((steps - 1) // config.levels, octaves[0], octaves[-1])
-        coarsest = (octaves[-1] + 1) * config.levels + 2
-        if huge := np.count_nonzero(steps > coarsest + config.levels):
-            # At twice a level's scale, the descriptor's samples lie as far apart as its blur spans.
-            warnings.warn(
-                f"{huge} of {len(rows)} keypoints are over twice the scale of the coarsest level; "
-                "their descriptors are undersampled, or zero if all samples miss the image",
-                SiftWarning,
-                stacklevel=4,
-            )
-        zoom = 2.0 ** -octave[:, None]
-        position = rows[:, :2] * zoom
-        records = np.zeros(len(rows), KEYPOINT)
-        records["octave"] = octave
-        records["level"] = np.clip(steps - octave * config.levels, 0, config.levels + 2)
-        records["pixel"] = np.clip(np.rint(position), 0, np.floor(size * zoom) - 1)
-        records["offset"] = position - records["pixel"]
-        records["sigma"] = rows[:, 2] * zoom[:, 0]
-        records["shape"] = 1, 0, 0, 1
-        records["angles"][:, : rows.shape[1] - 3] = rows[:, 3:]
-        return Given(records, rows.shape[1] == 4)
+    def place(rows: Floats, size: Pair, octaves: range, config: Config) -> GivenKeypoints:
+        level = config.level_of(rows[:, 2])
+        nearest = np.rint(level).astype(int)
+        first, last = octaves[0] * config.levels + 1, (octaves[-1] + 1) * config.levels
+        # At twice a level's scale, the descriptor's samples lie as far apart as its blur spans.
+        _warn_of(
+            nearest > last + 2 + config.levels,
+            "are over twice the scale of the coarsest level",
+            "their descriptors are undersampled, or zero if all samples miss the image",
+        )
+        beyond = np.maximum(-rows[:, :2], rows[:, :2] + 1 - size).max(axis=1)
+        _warn_of(
+            beyond > 2 * config.tuning.cell_width * rows[:, 2],
+            "lie over half a descriptor's width outside the image",
+            "their descriptors are zero or mean nothing",
+        )
+        second = nearest + np.where(level > nearest, 1, -1)
+        repeated = np.flatnonzero((second >= first) & (second <= last) & config.subpixel)
+        steps = np.concatenate([nearest, second[repeated]])
+        records = _records(np.concatenate([rows, rows[repeated]]), steps, size, octaves, config)
+        return GivenKeypoints(records, rows.shape[1] == 4, repeated)
 
-    def within(self, piece: Piece) -> tuple[NDArray[np.intp], NDArray[Any]]:
-        """The rows that a piece owns, and their records as its pass wants them."""
-        layout = lay_out(piece)
+    def choose(self, found: HostFeatures) -> HostFeatures:
+        """From one feature for each record, one for each keypoint."""
+        count = len(self.records) - len(self.repeated)
+        rows = np.arange(count)
+        better = (found.response[count:] != 0) & (found.response[self.repeated] == 0)
+        rows[self.repeated[better]] = count + np.flatnonzero(better)
+        picked: Any = [each[rows] if isinstance(each, np.ndarray) else each for each in found]
+        return FeatureArrays(*picked)._replace(uncapped=count)
+
+    def within(self, region: Region) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        """The rows that a region owns, and their records as its pass wants them."""
+        atlas = lay_out(region)
         number, pixel = self.records["octave"], self.records["pixel"]
         owned = np.zeros(len(number), bool)
-        for octave in (layout.octaves[index] for index in layout.searched):
+        for octave in (atlas.octaves[index] for index in atlas.searched):
             inside = (pixel >= octave.own_first) & (pixel < octave.own_end)
             owned |= (number == octave.number) & inside.all(axis=1)
         records = self.records[owned]
-        records["octave"] -= layout.octaves[0].number
-        records["pixel"] -= np.array([o.origin for o in layout.octaves])[records["octave"]]
+        records["octave"] -= atlas.octaves[0].number
+        records["pixel"] -= np.array([o.origin for o in atlas.octaves])[records["octave"]]
         records["candidate"] = np.arange(len(records))
         return np.flatnonzero(owned), records

@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from siftgpu.config import Config
-from siftgpu.extraction.atlas import Pair, Piece
-from siftgpu.features import Floats
+from siftgpu.extraction.atlas import Pair, Region
+from siftgpu.gl.arrays import DeviceArray
 from siftgpu.images.image import Image
 
-# The Keypoint of keypoint.glsl.
-KEYPOINT = np.dtype(
-    [
-        ("pixel", "i4", 2),
-        ("offset", "f4", 2),
-        ("octave", "i4"),
-        ("level", "i4"),
-        ("sigma", "f4"),
-        ("response", "f4"),
-        ("cell", "u4", 2),
-        ("candidate", "u4"),
-        ("edginess", "f4"),
-        ("shape", "f4", 4),
-        ("angles", "f4", 4),
-        ("scores", "f4", 4),
-    ]
-)
+Array = TypeVar("Array")
 
 
 class Mask(NamedTuple):
@@ -45,26 +29,35 @@ class Mask(NamedTuple):
         return Mask(bits, origin, (allowed.shape[1], allowed.shape[0]))
 
 
-class Task(NamedTuple):
+class PassInput(NamedTuple):
     config: Config
-    piece: Piece
-    image: Image  # the piece's pixels
+    region: Region
+    image: Image  # the region's pixels
     mask: Mask | None = None
     enlarge: tuple[float, float] = (1.0, 1.0)  # full-size pixels per processed pixel
-    given: NDArray[Any] | None = None  # KEYPOINTs to describe, in place of detection
+    given: NDArray[Any] | None = None  # `Keypoint` records to describe, in place of detection
     has_angles: bool = False  # the given keypoints do
     ranked: bool = False  # yield what is needed to merge tiles
     upright_angle: float = 0.0
 
 
-class Found(NamedTuple):
+class FeatureArrays(NamedTuple, Generic[Array]):
     """Features in the processed image's pixels, in the order of detection."""
 
-    keypoints: Floats
-    response: Floats  # with its sign
-    descriptors: NDArray[Any] | None
-    frames: Floats | None
-    ranks: NDArray[np.uint32] | None  # rows of cell x, octave << 27 | cell y, the score's bits, 0
-    uncapped: int
+    keypoints: Array
+    response: Array  # with its sign
+    descriptors: Array | None = None
+    frames: Array | None = None
+    ranks: Array | None = None  # rows of cell x, octave << 27 | cell y, the score's bits, 0
+    exported: Array | None = None  # the first level of the octave after the searched ones
+    uncapped: int = 0
     fell_back: bool = False
-    exported: Floats | None = None
+
+
+DeviceFeatures: TypeAlias = FeatureArrays[DeviceArray]
+HostFeatures: TypeAlias = FeatureArrays[NDArray[Any]]
+
+
+def download(found: DeviceFeatures) -> HostFeatures:
+    values: Any = [each.download() if type(each) is DeviceArray else each for each in found]
+    return FeatureArrays(*values)

@@ -5,184 +5,233 @@ A `Pipeline` belongs to a context, and all of it runs in that context's `call` o
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from siftgpu.config import Config
-from siftgpu.extraction.atlas import Piece, octave_range
-from siftgpu.extraction.buffers import Slot, Workspace
-from siftgpu.extraction.passes import Found, Task
-from siftgpu.extraction.sizes import Density, Plan
+from siftgpu.errors import ContextLostError, ShaderError, SiftWarning
+from siftgpu.extraction.atlas import Region, octave_range
+from siftgpu.extraction.buffers import PassBuffers, Slot
+from siftgpu.extraction.passes import (
+    DeviceFeatures,
+    FeatureArrays,
+    HostFeatures,
+    PassInput,
+    download,
+)
+from siftgpu.extraction.plan import Density, PassPlan
 from siftgpu.extraction.stages import describe, detect, lists, pyramid
 from siftgpu.extraction.stages.recording import Recording
+from siftgpu.extraction.uniforms import uniforms
 from siftgpu.features import Floats
-from siftgpu.gl.commands import EVERYTHING, Commands
+from siftgpu.gl.arrays import DeviceArray
+from siftgpu.gl.commands import EVERYTHING, Block, Commands, Variable
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import open_device
-from siftgpu.gl.resources import Buffer, Fence, HostBuffer, Range
+from siftgpu.gl.resources import Fence, HostBuffer
 from siftgpu.images.image import Image
-from siftgpu.shaderbag import ShaderBag
+from siftgpu.shaderbag import ShaderBag, record
 
 _USUAL = Density()
+_MOST_DENSITIES = 256
 
 
-def _chain(recording: Recording) -> bool:
-    """Record every stage. Returns whether refinement fell back."""
-    plan, config, fell_back = recording.plan, recording.plan.config, False
+def chain(recording: Recording, serial: Variable, *, subpixel: bool) -> Callable[[], object] | None:
+    """Record every stage. Returns what `detect.refine` does, if that is among them."""
+    plan, config, refiner = recording.plan, recording.plan.config, None
     pyramid.build(recording)
-    if plan.piece.exports:
-        pyramid.export(recording, len(plan.layout.octaves) - 1, 0)
-    if plan.layout.searched:
+    if plan.region.exports:
+        pyramid.export(recording, len(plan.atlas.octaves) - 1, 0, serial)
+    if plan.atlas.searched:
         if plan.given is None:
             detect.mark_candidates(recording)
             lists.count_candidates(recording)
-            fell_back = detect.refine(recording)
+            refiner = detect.refine(recording, subpixel=subpixel)
+        elif subpixel:
+            describe.recognise(recording)
         if config.affine_shape:
             describe.adapt_shapes(recording)
         if not plan.has_angles:
             describe.orient(recording)
         if plan.capped:
             lists.keep_best(recording)
-        lists.list_features(recording)
+        lists.list_features(recording, serial)
         if config.descriptors:
             describe.describe(recording)
-    recording.commands.barrier(EVERYTHING)
-    return fell_back
+    recording.barrier(EVERYTHING)
+    return refiner
 
 
-@dataclass(eq=False)
-class Run:
-    """A task in flight. Pass it to `collect` or `abandon`, once."""
+class Submission:
+    """A pass in flight. It holds a slot, in which its results lie, until it is closed."""
 
-    pipeline: Pipeline
-    task: Task
-    plan: Plan
-    slot: Slot
-    commands: Commands
-    fell_back: bool
-    fence: Fence
+    def __init__(self, pipeline: Pipeline, inputs: PassInput, plan: PassPlan, slot: Slot) -> None:
+        self.pipeline, self.plan, self.slot, self._image = pipeline, plan, slot, inputs.image
+        self.commands, self._fell_back = slot.recorded[plan]
+        self._serial, self._errors = pipeline.serial.value, pipeline.context.gl.errors
+        self._fence: Fence | None = Fence(pipeline.context)
+
+    def results(self) -> DeviceFeatures | None:
+        """Wait for the device. None means that the pass must be submitted again."""
+        plan, output = self.plan, self.slot.output
+        try:
+            self._wait()
+        finally:
+            # OpenGL does not say whose commands failed, and tells only the first who asks.
+            if spoilt := self._errors != self.pipeline.context.gl.errors:
+                self.pipeline.buffers.release()  # a pass that ran in part leaves counts behind
+        if spoilt:
+            return None
+        header = output.fields(record("extract_header.glsl", "Header"))
+        if header["serial"] != self._serial:
+            raise ContextLostError("the GPU dropped an image's work; the next call starts afresh")
+        count = uncapped = 0
+        if plan.atlas.searched:
+            counts = header["candidate_count"], header["keypoint_count"], header["feature_count"]
+            if any(each > room for each, room in zip(counts, plan.capacity, strict=True)):
+                self.pipeline.make_room_for(plan, counts)
+                return None
+            count = header["feature_count"]
+            uncapped = header["uncapped_count"] if plan.capped else count
+        arrays = {
+            name: DeviceArray(output, offset, (count, *row), dtype)
+            for name, (row, dtype, offset) in plan.results.items()
+        }
+        if plan.region.exports:
+            size, offset = plan.atlas.octaves[-1].size, plan.output_parts["level"][0]
+            arrays["exported"] = DeviceArray(output, offset, size[::-1], np.dtype(np.float32))
+        return FeatureArrays(**arrays, uncapped=uncapped, fell_back=self._fell_back)
+
+    def image(self) -> Image:
+        """The image as it was submitted, whatever has become of the caller's array since."""
+        pixels = self._image.pixels
+        return replace(self._image, pixels=self.slot.input.read(pixels.shape, pixels.dtype))
+
+    def _wait(self) -> None:
+        fence, self._fence = self._fence, None
+        if fence:
+            fence.wait("extracting features")
+
+    def close(self) -> None:
+        try:
+            self._wait()
+        finally:
+            self.pipeline.buffers.give_back(self.slot)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 class Pipeline:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
+        self.buffers = PassBuffers(context)
+        self.serial = Variable()  # of the latest submission
         self._shaders = context.resident(ShaderBag)
-        self.workspace = Workspace(context)
         self._densities: dict[Config, Density] = {}
+        self._can_refine = True
 
-    def plan(self, task: Task) -> Plan:
-        return Plan.of(task, self._densities.get(task.config, _USUAL))
+    def plan(self, inputs: PassInput) -> PassPlan:
+        return PassPlan.of(inputs, self._densities.get(inputs.config, _USUAL))
 
-    def submit(self, task: Task) -> Run:
-        """Copy the task's arrays and start the device on them, without waiting for it."""
-        plan = self.plan(task)
-        slot = self.workspace.reserve(plan)
+    def make_room_for(self, plan: PassPlan, counts: tuple[int, int, int]) -> None:
+        """Have later plans with these options hold lists as long as these, and a quarter more."""
+        if len(self._densities) > _MOST_DENSITIES:
+            self._densities.clear()
+        seen = (1.25 * count / plan.searched_pixels for count in counts)
+        self._densities[plan.config] = Density(*map(max, plan.density, seen))
+
+    def submit(self, inputs: PassInput) -> Submission:
+        """Copy the input's arrays and start the device on them, without waiting for it."""
+        plan = self.plan(inputs)
+        slot = self.buffers.reserve(plan)
         try:
-            if (recorded := slot.recorded.get(plan)) is None:
-                recording = self._recording(plan, slot)
-                recorded = slot.recorded[plan] = recording.commands, _chain(recording)
-            self._upload(task, plan, slot)
-            recorded[0].run()
+            if plan not in slot.recorded:
+                slot.recorded[plan] = self._record(plan, slot)
+            self._upload(inputs, plan, slot)
+            self.serial.value += 1
+            slot.recorded[plan][0].run()
+            return Submission(self, inputs, plan, slot)
         except BaseException:
-            self.workspace.give_back(slot)
+            self.buffers.give_back(slot)
             raise
-        return Run(self, task, plan, slot, *recorded, Fence(self._context))
 
-    def collect(self, run: Run) -> Found | Task:
-        """The result; or, if a list was too short, the task to submit again, now with more room."""
-        try:
-            run.fence.wait("extracting features")
-            counts = run.slot.output.words(4) if run.plan.layout.searched else [0] * 4
-            if all(count <= room for count, room in zip(counts, run.plan.capacity, strict=False)):
-                return _read_results(run, counts[2], counts[3] if run.plan.capped else counts[2])
-            seen = (1.25 * count / run.plan.searched_pixels for count in counts)
-            if len(self._densities) > 256:
-                self._densities.clear()
-            self._densities[run.task.config] = Density(*map(max, run.plan.density, seen))
-            # The caller's array may have changed since.
-            image = run.task.image
-            pixels = run.slot.input.read(image.pixels.shape, image.pixels.dtype)
-            return run.task._replace(image=replace(image, pixels=pixels))
-        finally:
-            self.workspace.give_back(run.slot)
+    def run(self, inputs: PassInput) -> HostFeatures:
+        """Submit, wait and download, for as long as it takes to get a result."""
+        while True:
+            with self.submit(inputs) as submission:
+                if found := submission.results():
+                    return download(found)
 
-    def abandon(self, run: Run) -> None:
-        try:
-            run.fence.wait("extracting features")
-        finally:
-            self.workspace.give_back(run.slot)
+    def _record(self, plan: PassPlan, slot: Slot) -> tuple[Commands, bool]:
+        """The commands, and whether whole pixels had to stand in for refined positions."""
+        recording, subpixel = self._recording(plan, slot), plan.config.subpixel and self._can_refine
+        wait_for_refiner = chain(recording, self.serial, subpixel=subpixel)
+        if wait_for_refiner and subpixel:
+            try:
+                wait_for_refiner()
+            except ShaderError as error:
+                self._can_refine = False
+                warnings.warn(f"keypoints stay at whole pixels: {error}", SiftWarning, stacklevel=1)
+                return self._record(plan, slot)
+        return recording.finish(), bool(wait_for_refiner) and subpixel != plan.config.subpixel
 
-    def run(self, task: Task | Found) -> Found:
-        while isinstance(task, Task):
-            task = self.collect(self.submit(task))
-        return task
-
-    def _recording(self, plan: Plan, slot: Slot) -> Recording:
-        workspace, commands = self.workspace, Commands(self._context.gl)
-        assert workspace.texture
-        commands.use_texture(workspace.texture)
-        commands.use_uniforms(workspace.buffers["uniforms"])
-        blocks: dict[str, Buffer | Range] = dict(workspace.buffers)
+    def _recording(self, plan: PassPlan, slot: Slot) -> Recording:
+        buffers, commands = self.buffers, Commands(self.context.gl)
+        assert buffers.texture
+        commands.use_texture(buffers.texture)
+        commands.use_uniforms(buffers.named["uniforms"])
+        blocks: dict[str, Block] = dict(buffers.named)
         blocks |= {name: slot.input.part(*part) for name, part in plan.input_parts.items()}
         blocks |= {name: slot.output.part(*part) for name, part in plan.output_parts.items()}
         return Recording(plan, self._shaders, commands, blocks)
 
-    def _upload(self, task: Task, plan: Plan, slot: Slot) -> None:
-        workspace = self.workspace
-        assert workspace.texture
-        uniforms = plan.uniforms(task, workspace.texture.shape[:2])
-        if uniforms != workspace.uniforms:
-            workspace.buffers["uniforms"].write(np.frombuffer(uniforms, np.uint8))
-            workspace.uniforms = uniforms
-        slot.input.write(task.image.pixels)
-        if task.mask:
-            slot.input.write(task.mask.bits, plan.input_parts["mask"][0])
-        if task.given is not None:
-            workspace.buffers["keypoints"].write(task.given)
-            workspace.buffers["tallies"].write(task.given["candidate"] << 4 | 1)
-            workspace.buffers["state"].write(np.full(2, len(task.given), np.uint32))  # the counts
+    def _upload(self, inputs: PassInput, plan: PassPlan, slot: Slot) -> None:
+        buffers = self.buffers
+        assert buffers.texture
+        values = uniforms(plan, inputs, buffers.texture.shape[:2])
+        if values != buffers.uniforms:
+            buffers.named["uniforms"].write(np.frombuffer(values, np.uint8))
+            buffers.uniforms = values
+        slot.input.write(inputs.image.pixels)
+        if inputs.mask:
+            slot.input.write(inputs.mask.bits, plan.input_parts["mask"][0])
+        if inputs.given is not None:
+            state: Any = np.zeros(1, record("extract_state.glsl", "State"))
+            state["candidate_count"] = state["keypoint_count"] = len(inputs.given)
+            buffers.named["state"].write(state)
+            buffers.named["keypoints"].write(inputs.given)
+            buffers.named["featurebits"].write(inputs.given["candidate"] << 4 | 1)
 
-    def read_levels(self, task: Task) -> list[Floats]:
+    def read_levels(self, inputs: PassInput) -> list[Floats]:
         """The Gaussian levels of each searched octave."""
-        run = self.submit(task)
-        self.abandon(run)
-        octaves = []
-        for index in run.plan.layout.searched:
-            width, height = run.plan.layout.octaves[index].size
-            way_out = HostBuffer(self._context, 4 * width * height)
-            levels = []
-            for level in range(run.plan.layers):
-                recording = self._recording(run.plan, run.slot)
-                recording.blocks["level"] = way_out
-                pyramid.export(recording, index, level)
-                recording.commands.run()
-                Fence(self._context).wait("reading the scale space")
-                levels.append(way_out.read((height, width), np.float32))
+        with self.submit(inputs) as submission:
+            plan = submission.plan
+            return [
+                np.stack([self._read_level(submission, index, n) for n in range(plan.layers)])
+                for index in plan.atlas.searched
+            ]
+
+    def _read_level(self, submission: Submission, octave: int, level: int) -> Floats:
+        width, height = submission.plan.atlas.octaves[octave].size
+        way_out = HostBuffer(self.context, 4 * width * height)
+        try:
+            recording = self._recording(submission.plan, submission.slot)
+            recording.blocks["level"] = way_out
+            pyramid.export(recording, octave, level, self.serial)
+            recording.barrier(EVERYTHING)
+            recording.finish().run()
+            Fence(self.context).wait("reading the scale space")
+            return way_out.read((height, width), np.float32)
+        finally:
             way_out.close()
-            octaves.append(np.stack(levels))
-        return octaves
-
-
-def _read_results(run: Run, count: int, uncapped: int) -> Found:
-    found = {
-        name: run.slot.output.read((count, *shape), dtype, offset)
-        for name, (shape, dtype, offset) in run.plan.results.items()
-    }
-    exported = None
-    if run.plan.piece.exports:
-        size, offset = run.plan.layout.octaves[-1].size, run.plan.output_parts["level"][0]
-        exported = run.slot.output.read(size[::-1], np.float32, offset)
-    return Found(
-        found["keypoints"],
-        found["response"],
-        found.get("descriptors"),
-        found.get("frames"),
-        found.get("ranks"),
-        uncapped,
-        run.fell_back,
-        exported,
-    )
 
 
 def scale_space(image: Image, config: Config) -> list[Floats]:
@@ -191,5 +240,5 @@ def scale_space(image: Image, config: Config) -> list[Floats]:
     if not octaves:
         return []
     context = open_device(config.device)
-    task = Task(replace(config, descriptors=False), Piece.whole(image.size, octaves), image)
-    return context.call(lambda: context.resident(Pipeline).read_levels(task))
+    inputs = PassInput(replace(config, descriptors=False), Region.whole(image.size, octaves), image)
+    return context.call(lambda: context.resident(Pipeline).read_levels(inputs))

@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
 
 import numpy as np
 
-from siftgpu.errors import SiftError
+from siftgpu.errors import OutOfMemoryError, SiftError
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
 from siftgpu.host.copying import busy
-from siftgpu.host.ordered import cores
+from siftgpu.host.ordered import OrderedQueue, cores
 from siftgpu.images import ImageSource
 
 Input = tuple[ImageSource, "ImageSource | None"]  # an image and its mask
@@ -39,28 +38,24 @@ def _read_ahead(
             return error
 
     decoders = min(cores() - cores() // _DECODERS_SPARE, _MOST_DECODERS)
-    pool = ThreadPoolExecutor(decoders, "siftgpu-decode")
-    decoding: deque[Future[Extraction | SiftError]] = deque()
     ahead = 1  # until an image's size is known
-    try:
+    with OrderedQueue[Extraction | SiftError](decoders, "siftgpu-decode", wait=False) as decoding:
         for image, mask in inputs:
             is_file = isinstance(image, str | os.PathLike)
             if is_file:
                 if isinstance(mask, np.ndarray):
                     mask = mask.copy()  # its producer may reuse it meanwhile
-                decoding.append(pool.submit(busy()(attempt), image, mask))
+                decoding.put(busy()(attempt), image, mask)
                 meanwhile()
             while len(decoding) > (ahead if is_file else 0):
-                outcome = decoding.popleft().result()
+                outcome = decoding.get()
                 if isinstance(outcome, Extraction):
                     ahead = min(2 * decoders, _DECODED_BYTES // max(outcome.decoded_bytes, 1))
                 yield outcome
             if not is_file:
                 yield attempt(image, mask)
         while decoding:
-            yield decoding.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+            yield decoding.get()
 
 
 def stream(
@@ -84,7 +79,10 @@ def stream(
 
     def finish() -> Features | SiftError:
         oldest = started[0]
-        result = oldest.finish(context()) if isinstance(oldest, Extraction) else oldest
+        try:
+            result = oldest.finish(context()) if isinstance(oldest, Extraction) else oldest
+        except OutOfMemoryError as error:  # no tile of this image fits, but the next may
+            result = error
         started.popleft()
         return result
 
@@ -94,7 +92,10 @@ def stream(
                 opened = context()
                 started.append(outcome)
                 if isinstance(outcome, Extraction):
-                    outcome.start(opened, previous)
+                    try:
+                        outcome.start(opened, previous)
+                    except OutOfMemoryError as error:
+                        started[-1] = error
                     previous = outcome if overlap else None
                 if len(started) > 2 * overlap:
                     yield finish()

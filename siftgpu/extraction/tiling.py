@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -19,55 +18,19 @@ from numpy.typing import NDArray
 
 from siftgpu.config import Config
 from siftgpu.errors import OutOfMemoryError
-from siftgpu.extraction.atlas import CELL, Pair, Piece, lay_out
-from siftgpu.extraction.buffers import DEFAULT_MEMORY
-from siftgpu.extraction.given_keypoints import Given
-from siftgpu.extraction.passes import Found, Mask, Task
+from siftgpu.extraction.atlas import CELL, Pair, Region, lay_out
+from siftgpu.extraction.passes import FeatureArrays, HostFeatures
 from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.extraction.prepared import PreparedImage
 from siftgpu.extraction.stages import describe, pyramid
 from siftgpu.features import Floats
 from siftgpu.gl.context import Context
+from siftgpu.gl.memory import Memory
 from siftgpu.images.image import Image
 
 _TILE_MEMORY = 1_500_000_000  # larger tiles would be no faster
 _LEAST_CORE = 32  # pixels across what a tile owns, in its coarsest octave
 _REFINEMENT_REACH = 8  # pixels: four moves, an offset, and the neighbours of both
-# The angle of an upright feature by EXIF orientation. A mirrored photo keeps its up and down.
-_QUARTER_TURNS = {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}
-
-
-class Work(NamedTuple):
-    """An image's whole extraction."""
-
-    config: Config
-    image: Image
-    octaves: range
-    mask: NDArray[np.bool_] | None = None  # at full size
-    enlarge: tuple[float, float] = (1.0, 1.0)
-    given: Given | None = None
-
-    def task(self, piece: Piece, source: Image, *, ranked: bool) -> Task:
-        (x, y), (width, height) = piece.origin, piece.size
-        if piece.size != source.size:
-            source = replace(source, pixels=source.pixels[y : y + height, x : x + width])
-        task = Task(self.config, piece, source, self._mask_for(piece), self.enlarge, ranked=ranked)
-        if self.config.upright and not self.config.tuning.upright_as_stored:
-            quarters = _QUARTER_TURNS.get(self.image.exif_orientation, 0)
-            task = task._replace(upright_angle=quarters * math.pi / 2)
-        if self.given is None:
-            return task
-        return task._replace(given=self.given.within(piece)[1], has_angles=self.given.has_angles)
-
-    def whole(self) -> Task:
-        return self.task(Piece.whole(self.image.size, self.octaves), self.image, ranked=False)
-
-    def _mask_for(self, piece: Piece) -> Mask | None:
-        if self.mask is None:
-            return None
-        zoom = np.multiply(self.enlarge, 2 ** (piece.source_octave or 0))
-        x, y = (piece.origin * zoom).astype(int).tolist()
-        right, bottom = (np.add(piece.origin, piece.size) * zoom).astype(int) + 1
-        return Mask.pack(self.mask[y:bottom, x:right], (x, y))
 
 
 def _margin(config: Config) -> int:
@@ -91,7 +54,7 @@ def _spans(length: int, side: int, margin: int, step: int) -> list[tuple[int, in
 
 def _cut(
     size: Pair, source_octave: int | None, rest: range, side: int, config: Config
-) -> list[Piece]:
+) -> list[Region]:
     """Tiles of at most `side` pixels, or none, for as many octaves as keep the margins small."""
     source = source_octave or 0
     start = min(rest.start, 0) if source_octave is None else source
@@ -106,7 +69,7 @@ def _cut(
     end = coarsest + 1
     searched, exports = range(min(rest.start, end), end), end < rest.stop
     return [
-        Piece(searched, (x, y), (right - x, bottom - y), (a, b), (c, d), source_octave, exports)
+        Region(searched, (x, y), (right - x, bottom - y), (a, b), (c, d), source_octave, exports)
         for (y, bottom, b, d), (x, right, a, c) in product(
             *(_spans(length, side, margin, step) for length in size[::-1])
         )
@@ -118,16 +81,18 @@ def _largest_tiles(
     source_octave: int | None,
     rest: range,
     config: Config,
-    fits: Callable[[Piece], bool],
-) -> list[Piece]:
-    whole = Piece.whole(size, rest, source_octave)
+    fits: Callable[[Region], bool],
+) -> list[Region]:
+    whole = Region.whole(size, rest, source_octave)
     if fits(whole):
         return [whole]
     side = max(size)
-    while pieces := _cut(size, source_octave, rest, side, config):
-        pieces.sort(key=lambda piece: -math.prod(piece.size))  # storage then has to grow only once
-        if all(map(fits, pieces)):
-            return pieces
+    while regions := _cut(size, source_octave, rest, side, config):
+        regions.sort(
+            key=lambda region: -math.prod(region.size)
+        )  # storage then has to grow only once
+        if all(map(fits, regions)):
+            return regions
         side = int(side * 0.9)
     return []
 
@@ -136,37 +101,36 @@ class _Round(NamedTuple):
     """The tiles of one source: the image, or the first level of an octave."""
 
     context: Context
-    work: Work
+    prepared: PreparedImage
     source: Image
-    memory: int
+    memory: float
 
-    def fits(self, piece: Piece, *, in_place: bool = False) -> bool:
-        task = self.work.task(piece, self.source, ranked=True)
+    def fits(self, region: Region, *, in_place: bool = False) -> bool:
+        inputs = self.prepared.pass_input(region, self.source, ranked=True)
 
         def ask() -> bool:
             pipeline = self.context.resident(Pipeline)
-            workspace, plan = pipeline.workspace, pipeline.plan(task)
-            if in_place and not workspace.can_keep(
-                plan, self.work.config.max_memory or DEFAULT_MEMORY
-            ):
+            buffers, plan = pipeline.buffers, pipeline.plan(inputs)
+            allowed = buffers.allowance(plan.config)
+            if in_place and not buffers.can_keep(plan, allowed):
                 return False
-            return workspace.fits(plan, self.memory)
+            return buffers.fits(plan, min(self.memory, allowed))
 
         return self.context.call(ask)
 
-    def _run(self, piece: Piece) -> Found:
-        task = self.work.task(piece, self.source, ranked=True)
-        return self.context.call(lambda: self.context.resident(Pipeline).run(task))
+    def _run(self, region: Region) -> HostFeatures:
+        inputs = self.prepared.pass_input(region, self.source, ranked=True)
+        return self.context.call(lambda: self.context.resident(Pipeline).run(inputs))
 
-    def run(self, pieces: list[Piece]) -> tuple[list[Found], Floats]:
-        """The features of each piece, and the first level of the next octave."""
-        ends = (lay_out(piece).octaves[-1].own_end for piece in pieces)
-        width, height = max(ends) if pieces[0].exports else (0, 0)
+    def run(self, regions: list[Region]) -> tuple[list[HostFeatures], Floats]:
+        """The features of each region, and the first level of the next octave."""
+        ends = (lay_out(region).octaves[-1].own_end for region in regions)
+        width, height = max(ends) if regions[0].exports else (0, 0)
         level, parts = np.empty((height, width), np.float32), []
-        for piece in pieces:
-            found = self._run(piece)
+        for region in regions:
+            found = self._run(region)
             if found.exported is not None:
-                octave = lay_out(piece).octaves[-1]
+                octave = lay_out(region).octaves[-1]
                 (left, top), (right, bottom) = octave.own_first, octave.own_end
                 own = found.exported[top - octave.origin[1] :, left - octave.origin[0] :]
                 level[top:bottom, left:right] = own[: bottom - top, : right - left]
@@ -178,65 +142,76 @@ class _TooSmall(Exception):
     """No tile fits."""
 
 
-def _passes(context: Context, work: Work, memory: int) -> Iterator[tuple[Piece, Found]]:
-    source, source_octave, rest = work.image, None, work.octaves
+def _passes(
+    context: Context, prepared: PreparedImage, memory: float
+) -> Iterator[tuple[Region, HostFeatures]]:
+    source, source_octave, rest = prepared.image, None, prepared.octaves
+    refusal: OutOfMemoryError | None = None
     while rest:
-        tiles = _Round(context, work, source, memory)
-        cut = partial(_largest_tiles, source.size, source_octave, rest, work.config)
+        tiles = _Round(context, prepared, source, memory)
+        cut = partial(_largest_tiles, source.size, source_octave, rest, prepared.config)
         # Allocating takes longer than a pass, so later rounds reuse the first one's storage.
-        pieces = cut(partial(tiles.fits, in_place=source_octave is not None)) or cut(tiles.fits)
-        if not pieces:
-            raise _TooSmall
+        regions = cut(partial(tiles.fits, in_place=source_octave is not None)) or cut(tiles.fits)
+        if not regions:
+            raise _TooSmall from refusal
         try:
-            parts, level = tiles.run(pieces)
-        except OutOfMemoryError:
-            if all(map(tiles.fits, pieces)):
+            parts, level = tiles.run(regions)
+        except OutOfMemoryError as error:
+            if all(map(tiles.fits, regions)):
                 raise
-            continue  # the lists have grown: cut again, with room for them
-        yield from zip(pieces, parts, strict=True)
-        source, source_octave = Image(level, white=1.0), pieces[0].searched.stop
+            refusal = error
+            continue  # the lists have grown, or the driver has refused that size: cut again
+        yield from zip(regions, parts, strict=True)
+        source, source_octave = Image(level, white=1.0), regions[0].searched.stop
         rest = range(max(source_octave, rest.start), rest.stop)
 
 
-def _pick(parts: list[Found], order: NDArray[np.intp]) -> Found:
+def _pick(parts: list[HostFeatures], order: NDArray[np.intp]) -> HostFeatures:
     def joined(name: str) -> Any:
         arrays = [getattr(part, name) for part in parts]
         return None if arrays[0] is None else np.concatenate(arrays)[order]
 
-    return Found(
+    return FeatureArrays(
         **{n: joined(n) for n in ("keypoints", "response", "descriptors", "frames", "ranks")},
         uncapped=sum(part.uncapped for part in parts),
         fell_back=any(part.fell_back for part in parts),
     )
 
 
-def _merge(work: Work, passes: list[tuple[Piece, Found]]) -> Found:
+def _merge(prepared: PreparedImage, passes: list[tuple[Region, HostFeatures]]) -> HostFeatures:
     """Put the tiles' features into the order of a single pass, under one cap."""
     parts = [found for _, found in passes]
-    if work.given is not None:
-        rows = np.concatenate([work.given.within(piece)[0] for piece, _ in passes])
+    if prepared.given is not None:
+        rows = np.concatenate([prepared.given.within(region)[0] for region, _ in passes])
         return _pick(parts, np.argsort(rows))
     ranks = np.concatenate([part.ranks for part in parts if part.ranks is not None], dtype=np.int64)
-    starts = [lay_out(piece).octaves[0].number for piece, _ in passes]
+    starts = [lay_out(region).octaves[0].number for region, _ in passes]
     ranks[:, 1] += np.repeat(starts, [len(part.keypoints) for part in parts]) << 27
     order = np.argsort(ranks[:, 1] << 27 | ranks[:, 0], kind="stable")
-    if work.config.max_features is not None:
-        best = np.argsort(-ranks[order, 2], kind="stable")[: work.config.max_features]
+    if prepared.config.max_features is not None:
+        best = np.argsort(-ranks[order, 2], kind="stable")[: prepared.config.max_features]
         order = order[np.sort(best)]
     return _pick(parts, order)
 
 
-def run_tiled(context: Context, work: Work, cause: OutOfMemoryError) -> tuple[Found, int]:
+def run_tiled(
+    context: Context, prepared: PreparedImage, cause: OutOfMemoryError
+) -> tuple[HostFeatures, int]:
     """The result and the number of passes. Tiles shrink for as long as the device refuses them."""
-    memory = min(work.config.max_memory or DEFAULT_MEMORY, _TILE_MEMORY)
+    memory: float = _TILE_MEMORY
+    afresh = False
     while True:
         try:
-            passes = list(_passes(context, work, memory))
-            return _merge(work, passes), len(passes)
+            passes = list(_passes(context, prepared, memory))
+            return _merge(prepared, passes), len(passes)
         except OutOfMemoryError as error:
-            cause, memory = error, memory * 2 // 3
-        except _TooSmall:
-            size = "{}x{}".format(*work.image.size)
-            raise OutOfMemoryError(
-                f"not even the smallest tile of a {size} image fits: {cause}"
-            ) from None
+            cause, memory = error, min(memory, prepared.config.max_memory or memory) * 2 // 3
+        except _TooSmall as error:
+            # What an earlier image was refused must not be the reason that this one fails.
+            context.call(lambda: context.resident(Memory).forget_refusals())
+            if afresh:
+                size = "{}x{}".format(*prepared.image.size)
+                raise OutOfMemoryError(
+                    f"not even the smallest tile of a {size} image fits: {error.__cause__ or cause}"
+                ) from None
+            afresh = True

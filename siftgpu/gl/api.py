@@ -109,6 +109,8 @@ _SIGNATURES = {
     "GenTextures": "-ip",
     "GetBufferSubData": "-uzzp",
     "GetError": "u",
+    "GetGraphicsResetStatus": "u",
+    "GetGraphicsResetStatusARB": "u",
     "GetInteger64v": "-up",
     "GetIntegerv": "-up",
     "GetProgramInfoLog": "-uipp",
@@ -142,7 +144,7 @@ else:
 _QUICK = {
     *("BindBuffer", "BindBufferRange", "BindImageTexture", "BindTexture", "ClearBufferSubData"),
     *("DeleteSync", "DispatchCompute", "FenceSync", "Flush", "GetError", "MemoryBarrier"),
-    *("UseProgram", *_UNIFORM_SIGNATURES),
+    *("GetGraphicsResetStatus", "GetGraphicsResetStatusARB", "UseProgram", *_UNIFORM_SIGNATURES),
 }
 
 Loader = Callable[[str], int | None]  # an entry point's address by its name
@@ -157,6 +159,9 @@ class Api:
         self.queues = False  # whether another processor does the work
         self.allocated = 0  # bytes in live buffers and textures
         self.peak = 0  # the most that `allocated` has been
+        self.errors = 0  # how many `check` has met
+        self.reset_query: str | None = None  # the entry point that tells of a reset, if any
+        self.checkpoint: Callable[[], None] = lambda: None  # raises if the work is no longer wanted
 
     def __getattr__(self, name: str) -> Any:
         address = self._loader(f"gl{name}")
@@ -183,9 +188,11 @@ class Api:
     def check(self, doing: str) -> None:
         """Raise the error that OpenGL has noted since the last check, if any."""
         code = self.GetError()
+        self.errors += bool(code)
         if code == OUT_OF_MEMORY:
             raise OutOfMemoryError(f"the GPU ran out of memory while {doing}")
-        if code == CONTEXT_LOST:
+        # After a reset Mesa reports no error, and signals fences whose commands never ran.
+        if code == CONTEXT_LOST or (self.reset_query and getattr(self, self.reset_query)()):
             raise ContextLostError(f"the GPU was reset while {doing}; the next call starts afresh")
         if code:
             raise DeviceError(f"OpenGL reported error {code:#06x} while {doing}")

@@ -18,7 +18,8 @@ EVERYTHING = api.ALL_BARRIER_BITS
 NOTHING = 0
 
 Block = Buffer | Range | DeviceArray  # what a program may have as a storage block
-Arguments = Mapping[str, float | tuple[float, ...]]  # values of plain uniforms, by name
+Variable = ctypes.c_uint  # an argument whose `value` may change from one run to the next
+Arguments = Mapping[str, float | tuple[float, ...] | Variable]  # plain uniforms, by name
 
 GRID_WIDTH = 1024  # groups in a row; a grid's side may be limited to 65,535
 
@@ -83,10 +84,15 @@ class Commands:
             self._set((program, name), getattr(gl, setter), location, *components)
         self._add(gl.DispatchCompute, *groups, 1)
         self.dispatches += 1
+        if not gl.queues:  # a software renderer has now done the work, which may have taken long
+            self._add(gl.checkpoint)
         self.barrier(then)
 
     def barrier(self, bits: int) -> None:
+        """Two barriers in a row become one."""
         if bits:
+            if self._calls and self._calls[-1][0] is self._gl.MemoryBarrier:
+                bits |= self._calls.pop()[1][0]
             self._add(self._gl.MemoryBarrier, bits)
 
     def fill(self, block: Block, word: int) -> None:

@@ -7,16 +7,20 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from siftgpu.errors import ContextLostError, DeviceError, SiftError
 from siftgpu.gl import api, window
 from siftgpu.gl.binding import Binding
-from siftgpu.gl.thread import Worker, refuse_forked_child
+from siftgpu.gl.thread import Posted, Worker, refuse_forked_child
+from siftgpu.host.exiting import delays_exit, end_daemon_thread
 
 T = TypeVar("T")
+_FREE_MEMORY_QUERIES = {
+    b"GL_NVX_gpu_memory_info": api.GPU_MEMORY_INFO_CURRENT_AVAILABLE_VIDMEM_NVX,
+    b"GL_ATI_meminfo": api.TEXTURE_FREE_MEMORY_ATI,
+}
 _SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 
 
@@ -28,25 +32,22 @@ class Traits:
     max_texture_side: int
     max_block_bytes: int  # of one storage buffer, as a program sees it
     maps_persistently: bool  # ARB_buffer_storage
-    free_bytes: int | None  # when the device was opened; None if the driver does not tell
-
-
-def _free_bytes(gl: api.Api, extensions: set[bytes]) -> int | None:
-    kibibytes = (ctypes.c_int * 4)()  # ATI's query gives four figures, of which the total is first
-    if b"GL_NVX_gpu_memory_info" in extensions:
-        gl.GetIntegerv(api.GPU_MEMORY_INFO_CURRENT_AVAILABLE_VIDMEM_NVX, kibibytes)
-    elif b"GL_ATI_meminfo" in extensions:
-        gl.GetIntegerv(api.TEXTURE_FREE_MEMORY_ATI, kibibytes)
-    return 1024 * kibibytes[0] if kibibytes[0] > 0 else None
+    free_memory_query: int | None  # asks for the free kibibytes, where the driver tells
 
 
 def _read_traits(gl: api.Api) -> Traits:
+    """Also sets up the extensions that need it."""
     version = gl.GetString(api.VERSION).decode()
     if (gl.integer(api.MAJOR_VERSION), gl.integer(api.MINOR_VERSION)) < (4, 3):
         raise DeviceError(f"it has OpenGL {version}, not 4.3")
     name = gl.GetString(api.RENDERER).decode()
     extensions = {gl.GetStringi(api.EXTENSIONS, i) for i in range(gl.integer(api.NUM_EXTENSIONS))}
     portable = os.environ.get("SIFTGPU_PORTABLE") == "1"
+    memory_queries = (query for each, query in _FREE_MEMORY_QUERIES.items() if each in extensions)
+    if b"GL_KHR_robustness" in extensions:
+        gl.reset_query = "GetGraphicsResetStatus"
+    elif b"GL_ARB_robustness" in extensions:
+        gl.reset_query = "GetGraphicsResetStatusARB"
     if b"GL_ARB_parallel_shader_compile" in extensions:
         gl.MaxShaderCompilerThreadsARB(0xFFFFFFFF)  # as many as the driver likes
     return Traits(
@@ -56,7 +57,7 @@ def _read_traits(gl: api.Api) -> Traits:
         max_texture_side=gl.integer(api.MAX_TEXTURE_SIZE),
         max_block_bytes=min(gl.integer(api.MAX_SHADER_STORAGE_BLOCK_SIZE), 2**31 - 1),
         maps_persistently=b"GL_ARB_buffer_storage" in extensions and not portable,
-        free_bytes=_free_bytes(gl, extensions),
+        free_memory_query=next(memory_queries, None),
     )
 
 
@@ -77,7 +78,7 @@ class Context:
         self.turn = 0  # counts the calls
         self._lock = threading.Lock()
         self._borrowers: set[int] = set()  # the threads that hold the lock or wait for it
-        self._thread = Worker("siftgpu-gl")
+        self._thread = Worker("siftgpu-gl", window.message_pump() if backend == "glfw" else None)
         try:
             self._thread.post(self._open).result()
         except BaseException:
@@ -90,8 +91,47 @@ class Context:
         self.gl = api.Api(loader)
         self.traits = _read_traits(self.gl)
         self.gl.queues = not self.traits.software
+        self.gl.checkpoint = self._checkpoint
         self._residents = {}
-        self.lost = False
+        self.on_recovery: list[Callable[[], None]] = []  # each drops state that may be half made
+        self.lost = self._cut_short = False
+
+    def free_bytes(self) -> int | None:
+        """What the device has free now, if its driver tells. For work that it runs."""
+        kibibytes = (ctypes.c_int * 4)()  # ATI's query gives four figures, the total first
+        if self.traits.free_memory_query:
+            self.gl.GetIntegerv(self.traits.free_memory_query, kibibytes)
+        return 1024 * kibibytes[0] if kibibytes[0] > 0 else None
+
+    def _checkpoint(self) -> None:
+        if self._thread.is_current:
+            self._thread.stop_if_abandoned()
+        else:
+            end_daemon_thread()
+
+    def _do(self, work: Callable[[], T]) -> T:
+        """With the context current and the lock held."""
+        self.turn += 1
+        try:
+            if self._cut_short:
+                self._recover()
+            return work()
+        except ContextLostError:
+            self.lost = self.gl.lost = True
+            raise
+        except SiftError:
+            raise
+        except BaseException:  # Ctrl-C or any other signal may strike at any line
+            self._cut_short = True
+            raise
+
+    def _recover(self) -> None:
+        """Keep the context and its programs, but trust no storage that the work was changing."""
+        self.gl.MemoryBarrier(api.ALL_BARRIER_BITS)
+        self.gl.Finish()
+        for drop_state in self.on_recovery:
+            drop_state()
+        self._cut_short = False
 
     def resident(self, kind: Callable[[Context], T]) -> T:
         """This context's one object of a kind, made on first use. For work that it runs."""
@@ -100,10 +140,13 @@ class Context:
         found: T = self._residents[kind]
         return found
 
-    def post(self, work: Callable[[], T]) -> Future[T]:
+    def post(self, work: Callable[[], T]) -> Posted[T]:
         """Queue work, which may leave the device busy. After a reset it gets a new context."""
+        if not self._thread.is_current:
+            end_daemon_thread()
         return self._thread.post(lambda: self._on_own_thread(work, keep=True))
 
+    @delays_exit
     def call(self, work: Callable[[], T]) -> T:
         """Do work after all that is queued. Releasing the context waits for the device."""
         refuse_forked_child()
@@ -117,13 +160,7 @@ class Context:
             with self._lock:
                 try:
                     if not (self._kept or self.lost) and binding.bind():
-                        self.turn += 1
-                        return work()
-                except BaseException as error:
-                    # Ctrl-C or another signal may have cut the work short at any line.
-                    if isinstance(error, ContextLostError) or not isinstance(error, SiftError):
-                        self.lost = self.gl.lost = True
-                    raise
+                        return self._do(work)
                 finally:
                     binding.release()
         finally:
@@ -145,7 +182,6 @@ class Context:
 
     def _on_own_thread(self, work: Callable[[], T], keep: bool) -> T:
         with self._lock:
-            self.turn += 1
             try:
                 if self._binding and not (self._kept or self._binding.bind()):
                     self.lost = self.gl.lost = True
@@ -153,7 +189,7 @@ class Context:
                     self._open()
                 elif self.backend == "glfw":
                     window.require_context()
-                return work()
+                return self._do(work)
             except ContextLostError:
                 self.lost = self.gl.lost = True
                 if self.backend == "glfw":  # GLX crashes in releasing a closed display's context

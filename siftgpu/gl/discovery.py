@@ -101,6 +101,10 @@ def devices() -> list[Device]:
     return found
 
 
+def any_is_open() -> bool:
+    return bool(_opened)
+
+
 def release_memory() -> None:
     """Free all the GPU storage that is kept between calls. The next call allocates anew."""
     for context in [] if is_forked_child() else list(_opened.values()):

@@ -6,6 +6,7 @@ All of this runs in `Context.call` or `post`.
 from __future__ import annotations
 
 import math
+import time
 from typing import Protocol, TypeVar, overload
 
 import numpy as np
@@ -16,8 +17,9 @@ from siftgpu.gl.context import Context
 from siftgpu.gl.resources import Buffer, reclaim
 
 _Kind = TypeVar("_Kind", bound=Buffer)
-_UNREPORTED_BUDGET = 4 * 2**30  # where the driver does not say how much is free
+_UNREPORTED_BUDGET = 2 * 2**30  # where the driver does not say how much is free
 _SHARE_OF_FREE = 0.8  # the rest is for the driver, the desktop and other programs
+_REFUSAL_SECONDS = 60  # another program may have freed its memory by then
 
 
 class Owner(Protocol):
@@ -34,8 +36,40 @@ class Memory:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._last_turn: dict[Owner, int] = {}  # the call in which each owner last used storage
-        free = context.traits.free_bytes
-        self.budget = _UNREPORTED_BUDGET if free is None else int(_SHARE_OF_FREE * free)
+        self.fixed_budget: int | None = None  # overrides what the device has
+        self._available: int | None = None
+        self._refusal = math.inf, 0.0  # the most to ask for, and until when
+        self.measure()
+        context.on_recovery.append(self._release_owners)
+
+    def measure(self) -> None:
+        """Ask the driver again. Other programs take and free memory too."""
+        free = self._context.free_bytes()
+        self._available = None if free is None else int(_SHARE_OF_FREE * (free + self.bytes_held))
+
+    @property
+    def budget(self) -> int:
+        """The bytes that all owners together should stay within."""
+        return self.fixed_budget or self._available or _UNREPORTED_BUDGET
+
+    @budget.setter
+    def budget(self, nbytes: int) -> None:
+        self.fixed_budget = nbytes
+
+    def allowance(self, asked: int | None) -> float:
+        """What one owner may plan for. A user who has `asked` knows better than a guess."""
+        known = self.fixed_budget or self._available
+        ceiling, until = self._refusal
+        budget = asked if asked and not known else min(self.budget, asked or math.inf)
+        return min(budget, ceiling) if time.monotonic() < until else budget
+
+    def note_refusal(self, nbytes: int) -> None:
+        """The driver would not give an owner this much, so allow clearly less for a while."""
+        ceiling = min(2 * nbytes // 3, self.allowance(nbytes))
+        self._refusal = ceiling, time.monotonic() + _REFUSAL_SECONDS
+
+    def forget_refusals(self) -> None:
+        self._refusal = math.inf, 0.0
 
     @property
     def bytes_held(self) -> int:
@@ -58,6 +92,7 @@ class Memory:
         held fits the budget and any lower `limit`.
         """
         self.use(owner)
+        self.measure()
         most = min(self.budget, limit or self.budget) - nbytes
         before = self.bytes_held
         for other, turn in sorted(self._last_turn.items(), key=lambda item: item[1]):
@@ -68,6 +103,11 @@ class Memory:
         return self.bytes_held <= most
 
     def release(self) -> None:
+        """Free all that is idle, and start afresh."""
+        self._release_owners()
+        self.forget_refusals()
+
+    def _release_owners(self) -> None:
         for owner in list(self._last_turn):
             owner.release()
         reclaim(self._context)

@@ -6,11 +6,14 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from queue import SimpleQueue
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from siftgpu.errors import DeviceError
+from siftgpu.host.exiting import wait_for_calls
 
 T = TypeVar("T")
 _owner: int | None = None  # the process that first used a driver
@@ -36,10 +39,22 @@ def claim_process() -> None:
     _owner = os.getpid()
 
 
-class _Pending(Future[T]):
+class Posted(Future[T]):
+    """The result of a call on a `Worker`."""
+
+    abandoned = False
+
+    def abandon(self) -> None:
+        """Nobody will wait for it, so it may stop at its next checkpoint."""
+        self.abandoned = True
+
     def result(self, timeout: float | None = None) -> T:
         refuse_forked_child()  # where no thread would ever finish it
-        return super().result(timeout)
+        try:
+            return super().result(timeout)
+        except KeyboardInterrupt:
+            self.abandon()
+            raise
 
 
 class Worker:
@@ -48,9 +63,12 @@ class Worker:
     Unlike a `ThreadPoolExecutor` it still serves while Python exits, and can change its thread.
     """
 
-    def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._unfinished: set[Future[Any]] = set()
+    def __init__(self, name: str, chore: Callable[[], None] | None = None) -> None:
+        """A `chore` is done before each call, and ten times a second while there is none."""
+        self._jobs: SimpleQueue[tuple[Posted[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._unfinished: set[Posted[Any]] = set()
+        self._running: Posted[Any] | None = None
+        self._chore = chore
         self._start(name)
         atexit.register(self._drain)
 
@@ -63,6 +81,11 @@ class Worker:
         """From within a call: have a new thread serve the calls after it."""
         self._renewing = True
 
+    def stop_if_abandoned(self) -> None:
+        """From within a call."""
+        if self._running and self._running.abandoned:
+            raise CancelledError
+
     @property
     def idle(self) -> bool:
         return not self._unfinished
@@ -72,35 +95,45 @@ class Worker:
         return threading.get_ident() == self._thread.ident
 
     def _drain(self) -> None:
-        """The process aborts if Python ends a thread that is inside OpenCV."""
+        """The process aborts if Python ends this thread while it is inside OpenCV or a driver."""
         if not is_forked_child():
+            wait_for_calls()
+            for posted in list(self._unfinished):
+                posted.abandon()
             self.post(lambda: None).result()
 
+    def _next_job(self) -> tuple[Posted[Any], Callable[[], Any]] | None:
+        while self._chore:
+            self._chore()
+            with suppress(Empty):
+                return self._jobs.get(timeout=0.1)
+        return self._jobs.get()
+
     def _serve(self) -> None:
-        while job := self._jobs.get():
+        while job := self._next_job():
             self._run(*job)
             del job  # which may hold the caller's image
             if self._renewing:
                 return self._start(self._thread.name)
 
-    def _run(self, future: Future[T], call: Callable[[], T]) -> None:
+    def _run(self, posted: Posted[T], call: Callable[[], T]) -> None:
         """The thread counts as idle by the time that the result is seen."""
-        if not future.set_running_or_notify_cancel():
-            return self._unfinished.remove(future)
+        if not posted.set_running_or_notify_cancel():
+            return self._unfinished.remove(posted)
+        self._running = posted
         try:
-            value = call()
+            finish = partial(posted.set_result, call())
         except BaseException as error:
-            self._unfinished.remove(future)
-            future.set_exception(error)
-        else:
-            self._unfinished.remove(future)
-            future.set_result(value)
+            finish = partial(posted.set_exception, error)
+        self._running = None
+        self._unfinished.remove(posted)
+        finish()
 
-    def post(self, call: Callable[[], T]) -> Future[T]:
-        future: Future[T] = _Pending()
-        self._unfinished.add(future)
-        self._jobs.put((future, call))
-        return future
+    def post(self, call: Callable[[], T]) -> Posted[T]:
+        posted: Posted[T] = Posted()
+        self._unfinished.add(posted)
+        self._jobs.put((posted, call))
+        return posted
 
     def stop(self) -> None:
         atexit.unregister(self._drain)

@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 from OpenGL import GL
 
 from siftgpu.errors import ArgumentError, DeviceError, ShaderError
+from siftgpu.gl.frame import Frame, Layer, Style, corners_of
 from siftgpu.gl.window import open_window
-from siftgpu.shaderbag import read_source
-from siftgpu.viewer.frame import Frame, Layer, Style, corners_of
 
 
 class Painter:
     """Draws frames into a framebuffer of its own. Uploads only what the last frame did not have."""
 
-    def __init__(self) -> None:
-        self._layer_program, self._line_program = _program("view_layer"), _program("view_lines")
+    def __init__(self, read_source: Callable[[str], str]) -> None:
+        self._layer_program, self._line_program = (
+            _program(name, read_source(name)) for name in ("view_layer.glsl", "view_lines.glsl")
+        )
         self._framebuffer, self._targets = GL.glGenFramebuffers(1), GL.glGenRenderbuffers(2)
         self._no_vertices, self._line_vertices = GL.glGenVertexArrays(2)
         self._line_buffer = GL.glGenBuffers(1)
@@ -118,8 +119,7 @@ class Painter:
         GL.glDisable(GL.GL_BLEND)
 
 
-def _program(name: str) -> int:
-    source = read_source(f"{name}.glsl")
+def _program(name: str, source: str) -> int:
     styles = "".join(f"#define {style.name} {style.value}\n" for style in Style)
     program = GL.glCreateProgram()
     for stage, define in ((GL.GL_VERTEX_SHADER, "#define VERTEX\n"), (GL.GL_FRAGMENT_SHADER, "")):
@@ -127,12 +127,12 @@ def _program(name: str) -> int:
         GL.glShaderSource(shader, f"#version 330 core\n{define}{styles}#line 1\n{source}")
         GL.glCompileShader(shader)
         if not GL.glGetShaderiv(shader, GL.GL_COMPILE_STATUS):
-            raise ShaderError(f"{name}.glsl: {GL.glGetShaderInfoLog(shader).decode()}")
+            raise ShaderError(f"{name}: {GL.glGetShaderInfoLog(shader).decode()}")
         GL.glAttachShader(program, shader)
         GL.glDeleteShader(shader)
     GL.glLinkProgram(program)
     if not GL.glGetProgramiv(program, GL.GL_LINK_STATUS):
-        raise ShaderError(f"{name}.glsl: {GL.glGetProgramInfoLog(program).decode()}")
+        raise ShaderError(f"{name}: {GL.glGetProgramInfoLog(program).decode()}")
     return int(program)
 
 
@@ -193,9 +193,9 @@ class Window:
     def close(self) -> None:
         self._glfw.destroy_window(self._window)
 
-    def run(self, content: Content) -> None:
+    def run(self, content: Content, painter: Painter) -> None:
         """Show `content` and pass it the user's input, until the window is closed."""
-        glfw, window, painter = self._glfw, self._window, Painter()
+        glfw, window = self._glfw, self._window
         # Callbacks only queue: an exception or Ctrl-C cannot pass through glfw's C code.
         todo: deque[Callable[[], None]] = deque([lambda: None])
         self._listen(content, todo.append)

@@ -5,10 +5,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
+from collections.abc import Callable
 from typing import Any
 
 from siftgpu.errors import ContextLostError, DeviceError
 from siftgpu.gl.api import Loader
+
+_REMOVE_MESSAGE = 1  # PM_REMOVE
 
 
 def _glfw() -> Any:
@@ -53,6 +58,26 @@ def require_context() -> None:
     """A host's `glfw.terminate` destroys the hidden window too, and using it then would crash."""
     if not _glfw().get_current_context():
         raise ContextLostError("the OpenGL context was lost; the next call starts afresh")
+
+
+def message_pump() -> Callable[[], None] | None:
+    """On Windows, a call that handles the messages for the calling thread's windows.
+
+    A program that sends a message to every window hangs until the hidden one has answered too.
+    `glfw.poll_events` is not used, since it also acts on a host program's windows.
+    """
+    if platform.system() != "Windows":
+        return None
+    from ctypes import wintypes
+
+    windows: Any = ctypes
+    user32, message = windows.WinDLL("user32"), ctypes.byref(wintypes.MSG())
+
+    def handle_messages() -> None:
+        while user32.PeekMessageW(message, None, 0, 0, _REMOVE_MESSAGE):
+            user32.DispatchMessageW(message)
+
+    return handle_messages
 
 
 def _entry_point(name: str) -> int | None:

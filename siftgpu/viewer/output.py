@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import closing
 
 from siftgpu.gl.discovery import open_device
+from siftgpu.gl.frame import Frame
 from siftgpu.gl.viewport import Painter, Window
+from siftgpu.shaderbag import read_source
 from siftgpu.viewer.drawing import Bytes
-from siftgpu.viewer.frame import Frame
 from siftgpu.viewer.viewer import Viewer
 
 WINDOW_SIZE = (1280, 800)
@@ -17,14 +18,14 @@ WINDOW_SIZE = (1280, 800)
 def show(title: str, make_viewer: Callable[[], Viewer]) -> None:
     """Run until the window is closed. It opens first, so that a missing display is told at once."""
     with closing(Window(title, WINDOW_SIZE)) as window:
-        window.run(make_viewer())
+        window.run(make_viewer(), Painter(read_source))
 
 
 def render(frame: Frame, device: int | str | None = None) -> Bytes:
     """The frame as RGB pixels, drawn in the device's compute context."""
 
     def draw() -> Bytes:
-        with closing(Painter()) as painter:
+        with closing(Painter(read_source)) as painter:
             painter.paint(frame)
             return painter.read()
 

@@ -18,9 +18,9 @@ from siftgpu.errors import ArgumentError
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.extraction.pipeline import scale_space
 from siftgpu.features import Features, Floats, Geometry, Matches, is_inlier
+from siftgpu.gl.frame import Layer, Style, corners_of, segments
 from siftgpu.images import Image
 from siftgpu.viewer import drawing
-from siftgpu.viewer.frame import Layer, Style, corners_of, segments
 
 _SHEET = 1000  # the longest side of an image on the sheet
 _DIAMOND = np.array([(1, 0), (0, 1), (-1, 0), (0, -1), (1, 0)]) * 1.2
@@ -128,7 +128,7 @@ class Scene:
 
     @cached_property
     def _pyramids(self) -> list[list[Floats]]:
-        shrunk = (Extraction(self.config, p.image, None, False).work.image for p in self.panels)
+        shrunk = (Extraction(self.config, p.image, None, False).prepared.image for p in self.panels)
         return [scale_space(image, self.config) for image in shrunk]
 
     @cached_property

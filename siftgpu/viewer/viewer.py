@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from siftgpu.errors import ArgumentError
+from siftgpu.gl.frame import Frame
 from siftgpu.viewer import drawing
-from siftgpu.viewer.frame import Frame
 from siftgpu.viewer.scene import Scene, View
 
 KINDS = {"1": "keypoints", "2": "matches", "3": "gaussian", "4": "dog", "5": "response"}

@@ -6,7 +6,7 @@ import math
 
 from siftgpu.config import Config
 from siftgpu.extraction.stages.recording import Recording
-from siftgpu.gl.commands import BUFFERS, NOTHING
+from siftgpu.gl.commands import BUFFERS
 from siftgpu.shaderbag import Constant
 
 _SHAPE = {"WINDOW": 4.0, "ITERATIONS": 3, "FINER": 1, "MAX_STRETCH": 4.0}
@@ -22,6 +22,14 @@ def _groups(capacity: int) -> int:
     return max(min(capacity, 8192), capacity // 8)
 
 
+def _over_list(
+    recording: Recording, source: str, constants: dict[str, Constant], length: int, work_each: float
+) -> None:
+    recording.dispatch_in_bands(
+        source, constants, length, work_each=work_each, then=BUFFERS, groups_for=_groups
+    )
+
+
 def reach(config: Config) -> float:
     """How many sigmas from a keypoint these stages may read."""
     tuning = config.tuning
@@ -33,11 +41,22 @@ def reach(config: Config) -> float:
     return math.sqrt(2) * stretch * max(half_sides)
 
 
+def recognise(recording: Recording) -> None:
+    plan, config = recording.plan, recording.plan.config
+    constants: dict[str, Constant] = {
+        "LEVELS": config.levels,
+        "BASE_SIGMA": float(config.tuning.base_sigma),
+    }
+    groups = -(-plan.capacity.keypoints // 64)
+    recording.stage("recognise")
+    recording.dispatch_in_bands("describe_recognise", constants, groups, work_each=60, then=BUFFERS)
+
+
 def adapt_shapes(recording: Recording) -> None:
     plan = recording.plan
     constants: dict[str, Constant] = {**_SHAPE, "SHARE": float(plan.config.tuning.shape_share)}
-    recording.commands.stage("shape")
-    recording.dispatch("shape", constants, _groups(plan.capacity.keypoints), then=BUFFERS)
+    recording.stage("shape")
+    _over_list(recording, "describe_shape", constants, plan.capacity.keypoints, work_each=8)
 
 
 def orient(recording: Recording) -> None:
@@ -51,9 +70,9 @@ def orient(recording: Recording) -> None:
         "BY_SCORE": config.rank == "score",
         "BY_SCALE": config.rank == "scale",
     }
-    recording.commands.stage("orient")
-    recording.dispatch(
-        "orient", constants, _groups(recording.plan.capacity.keypoints), then=BUFFERS
+    recording.stage("orient")
+    _over_list(
+        recording, "describe_orient", constants, recording.plan.capacity.keypoints, work_each=4
     )
 
 
@@ -66,7 +85,6 @@ def describe(recording: Recording) -> None:
         "ROOT": config.normalization == "root",
         "RAW": config.tuning.raw_descriptors,
     }
-    recording.commands.stage("describe")
-    recording.dispatch(
-        "describe", constants, _groups(recording.plan.capacity.features), then=NOTHING
-    )
+    recording.stage("describe")
+    features, work = recording.plan.capacity.features, 7 * len(_domains(config))
+    _over_list(recording, "describe_histograms", constants, features, work_each=work)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
-from weakref import WeakSet
+from collections.abc import Callable
+from functools import partial
 
-from siftgpu.errors import ShaderError, SiftWarning
-from siftgpu.extraction.sizes import Plan
+from siftgpu.extraction.plan import PassPlan
 from siftgpu.extraction.stages.lists import CANDIDATE_BITS
 from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gl.commands import BUFFERS
-from siftgpu.shaderbag import Constant, ShaderBag
+from siftgpu.shaderbag import Constant
 
-_TILE = 64, 32  # pixels that a group of detect.comp covers
-_cannot_refine: WeakSet[ShaderBag] = WeakSet()
+_TILE = 64, 32  # pixels that a group of detect_extrema.comp covers
 
 
-def _constants(plan: Plan) -> dict[str, Constant]:
+def _constants(plan: PassPlan) -> dict[str, Constant]:
     return {
         "LEVELS": plan.config.levels,
         "CELL_WORDS": plan.cell_words,
@@ -25,25 +23,25 @@ def _constants(plan: Plan) -> dict[str, Constant]:
 
 
 def mark_candidates(recording: Recording) -> None:
-    layout = recording.plan.layout
-    recording.commands.stage("detect")
-    groups = layout.tiles(layout.searched, _TILE)
-    recording.dispatch("detect", _constants(recording.plan), groups, then=BUFFERS)
+    plan = recording.plan
+    groups, work = plan.atlas.tiles(plan.atlas.searched, _TILE), 8 * plan.config.levels
+    recording.stage("detect")
+    recording.dispatch_in_bands(
+        "detect_extrema", _constants(plan), groups, work_each=work, then=BUFFERS
+    )
 
 
-def refine(recording: Recording) -> bool:
-    """Returns whether the whole-pixel program had to stand in for the refining one."""
-    config, shaders = recording.plan.config, recording.shaders
-    constants = _constants(recording.plan)
-    constants |= {"BASE_SIGMA": float(config.tuning.base_sigma), "LEAF_BITS": CANDIDATE_BITS}
-    groups = -(-recording.plan.capacity.candidates // 64)
-    recording.commands.stage("refine")
-    if config.subpixel and shaders not in _cannot_refine:
-        try:
-            recording.dispatch("refine", constants | {"SUBPIXEL": True}, groups, then=BUFFERS)
-            return False
-        except ShaderError as error:
-            _cannot_refine.add(shaders)
-            warnings.warn(f"keypoints stay at whole pixels: {error}", SiftWarning, stacklevel=1)
-    recording.dispatch("refine", constants | {"SUBPIXEL": False}, groups, then=BUFFERS)
-    return config.subpixel
+def refine(recording: Recording, *, subpixel: bool) -> Callable[[], object]:
+    """Returns a call that waits for the program, and raises if the driver cannot build it."""
+    plan = recording.plan
+    constants = _constants(plan) | {
+        "BASE_SIGMA": float(plan.config.tuning.base_sigma),
+        "LEAF_BITS": CANDIDATE_BITS,
+        "SUBPIXEL": subpixel,
+    }
+    groups = -(-plan.capacity.candidates // 64)
+    recording.stage("refine")
+    variant = recording.dispatch_in_bands(
+        "detect_refine", constants, groups, work_each=20, then=BUFFERS
+    )
+    return partial(recording.shaders.program, "detect_refine", **variant)

@@ -13,7 +13,7 @@ import numpy as np
 
 from siftgpu.config import Config
 from siftgpu.extraction.stages.recording import Recording
-from siftgpu.gl.commands import EVERYTHING, PIXELS
+from siftgpu.gl.commands import BUFFERS, PIXELS, Arguments, Variable
 from siftgpu.shaderbag import Constant
 
 INPUT_BLUR = 0.5  # the sigma that pixels are taken to have
@@ -64,7 +64,10 @@ def _inputs(outputs: int, taps: Taps, down: int) -> int:
 
 
 def _tile(taps: Taps, down: int) -> dict[str, int]:
-    """The fastest tile whose filtered rows fit into shared memory. Tall ones filter fewer twice."""
+    """The fastest tile whose filtered rows fit into shared memory.
+
+    Neighbouring tiles both filter the rows between them, and taller tiles have fewer of those.
+    """
     for width, height in ((32, 64), (32, 32), (16, 16))[down - 1 :]:
         if 4 * (_inputs(height, taps, down) + 1) * (width + 1) <= _SHARED_BYTES:
             break
@@ -93,8 +96,10 @@ def _blur(
         "UP": len(taps),
         "DOWN": down,
         "FROM_SOURCE": from_source,
+        "FROM_LAYER": layers[0],
+        "TO_LAYER": layers[1],
         **tile,
-        "THREADS": 8 if recording.shaders.software else 256,  # a CPU's vector needs no barriers
+        "THREADS": 8 if recording.shaders.software else 256,  # on a CPU, barriers in 8 cost nothing
         "EACH_TAP": range(len(taps[0])),
         "EACH_COLUMN_PAIR": range(0, columns, 2),
         "EACH_COLUMN": range(columns),
@@ -102,43 +107,48 @@ def _blur(
         "EACH_OUTPUT_COLUMN": range(tile["RUN_WIDTH"]),
         "EACH_OUTPUT_ROW": range(tile["RUN_HEIGHT"]),
     }
-    groups = recording.plan.layout.tiles(octaves, (tile["TILE_WIDTH"], tile["TILE_HEIGHT"]))
-    arguments = {"octave_range": (octaves.start, octaves.stop), "layers": layers}
-    recording.dispatch("blur", constants, groups, then=PIXELS, arguments=arguments)
+    groups = recording.plan.atlas.tiles(octaves, (tile["TILE_WIDTH"], tile["TILE_HEIGHT"]))
+    arguments = {"octave_range": (octaves.start, octaves.stop)}
+    work = tile["TILE_WIDTH"] * tile["TILE_HEIGHT"] * (10 + len(taps[0])) * down / 4000
+    recording.dispatch_in_bands(
+        "pyramid_blur", constants, groups, work_each=work, then=PIXELS, arguments=arguments
+    )
 
 
 def build(recording: Recording) -> None:
-    plan, commands = recording.plan, recording.commands
-    config, layout = plan.config, plan.layout
-    pixels = plan.piece.size[0] * plan.piece.size[1]
-    is_image = plan.piece.source_octave is None
+    plan = recording.plan
+    config, atlas = plan.config, plan.atlas
+    pixels = plan.region.size[0] * plan.region.size[1]
+    is_image = plan.region.source_octave is None
     grey_layer = plan.layers - 1 if is_image else 0  # the last layer is free until the last blur
 
-    commands.stage("upload")
-    recording.dispatch(
-        "ingest",
+    recording.stage("upload")
+    recording.dispatch_in_bands(
+        "pyramid_ingest",
         {"CHANNELS": plan.channels, "SAMPLE_BYTES": plan.sample_bytes},
         -(-pixels // 1024),
+        work_each=25,
         then=PIXELS,
-        arguments={"pixel_count": pixels, "layer": grey_layer},
+        arguments={"layer": grey_layer},
     )
-    commands.stage("octaves")
+    recording.stage("octaves")
     if is_image:
-        taps = _seed_taps(2 ** -layout.octaves[0].number, config)
+        taps = _seed_taps(2 ** -atlas.octaves[0].number, config)
         _blur(recording, taps, range(1), (grey_layer, 0), from_source=True)
-    commands.flush()  # the device starts on what it has been sent while the rest is issued
-    for index in range(1, len(layout.octaves)):
+    recording.flush()  # the device starts on what it has been sent while the rest is issued
+    for index in range(1, len(atlas.octaves)):
         _blur(recording, _halving_taps(config), range(index, index + 1), (0, 0), down=2)
-    commands.flush()
-    commands.stage("levels")
-    for level in range(1, plan.layers if layout.searched else 0):
-        _blur(recording, _level_taps(level, config), layout.searched, (level - 1, level))
-    commands.flush()
+    recording.flush()
+    recording.stage("levels")
+    for level in range(1, plan.layers if atlas.searched else 0):
+        _blur(recording, _level_taps(level, config), atlas.searched, (level - 1, level))
+    recording.flush()
 
 
-def export(recording: Recording, octave: int, level: int) -> None:
-    width, height = recording.plan.layout.octaves[octave].size
+def export(recording: Recording, octave: int, level: int, serial: Variable) -> None:
+    width, height = recording.plan.atlas.octaves[octave].size
     groups = -(-width * height // 256)
-    recording.dispatch(
-        "export", {}, groups, then=EVERYTHING, arguments={"octave": octave, "layer": level}
+    arguments: Arguments = {"octave": octave, "layer": level, "serial": serial}
+    recording.dispatch_in_bands(
+        "pyramid_export", {}, groups, work_each=25, then=BUFFERS, arguments=arguments
     )

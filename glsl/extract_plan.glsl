@@ -1,7 +1,7 @@
-// plan.glsl: everything that may change from image to image. `siftgpu/plan.py` fills it in.
+// extract_plan.glsl: everything that may change from image to image. `uniforms.py` fills it in.
 //
 // The scale space is an array texture with one layer for each Gaussian level. All octaves lie side
-// by side in each layer, so one dispatch serves them all. Beyond an octave's rectangle lies rubbish.
+// by side in each layer, so one dispatch serves them all. Texels outside the octaves are undefined.
 
 struct Octave {
     ivec2 corner;      // in the texture
@@ -39,7 +39,7 @@ vec4 quad(vec2 p, int level) {
     return textureGather(gaussians, vec3((p + 1.0) * plan.texel, level)).wzxy;
 }
 
-// Numbers the tiles of octaves [range.x, range.y) through, and finds one. False past the last.
+// Finds the tile with this index, counting through octaves [range.x, range.y). False past the last.
 // Never return from inside a `for`: NVIDIA's compiler still runs the loop's increment.
 bool find_tile(uint index, ivec2 range, uvec2 tile_size, out int octave, out ivec2 start) {
     octave = range.x;

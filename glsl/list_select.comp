@@ -1,44 +1,44 @@
-// select.comp: keeps exactly the plan.max_features best features, by radix selection.
+// list_select.comp: keeps exactly the plan.max_features best features, by radix selection.
 // Dispatch: any number of groups, first without SETTLE and then with it.
 // Reads:    the scores in keypoints[].
-// Writes:   state.cut and state.cut_quota; then tallies[].
-// The first dispatch counts the scores by their top 12 bits, and finds the class in which the cap
-// falls. The second keeps the classes above it and lists the few features in it. Among those its
-// last group selects by the score's other bits, and then by place in the list, so that none are equal.
-#include "finale.glsl"
-#include "keypoint.glsl"
+// Writes:   state.cut and state.cut_quota; then feature_bits[].
+// The first dispatch counts the scores by their top 12 bits, and finds the bin in which the cap
+// falls. The second keeps the bins above it and lists the few features in it. Among those its
+// last group selects by the score's other bits, and among equal scores by place in the list.
+#include "list_last_group.glsl"
+#include "extract_keypoint.glsl"
 
 layout(local_size_x = 256) in;
-layout(std430, binding = 5) coherent buffer Tallies { uint tallies[]; };
-layout(std430, binding = 6) coherent buffer Doubtful { uvec2 doubtful[]; };  // keys, greatest best
+layout(std430, binding = 5) coherent buffer FeatureBits { uint feature_bits[]; };
+layout(std430, binding = 6) coherent buffer BoundaryBin { uvec2 boundary_bin[]; };  // a sort key for each feature
 
 #define FOR_EACH_KEYPOINT(i) \
     for (uint i = gl_GlobalInvocationID.x, end = stored_keypoints(); i < end; i += gl_NumWorkGroups.x * 256u)
 #define EACH_PEAK(f) f(0u) f(1u) f(2u) f(3u)
 
-const uint CLASSES = 4096u, CLASS_SHIFT = 19u;
+const uint BIN_SHIFT = 19u;  // leaves the top 12 bits of a positive float
 
 #if !SETTLE
-shared uint counts[CLASSES];
+shared uint counts[SCORE_BINS];
 
 void main() {
     uint thread = gl_LocalInvocationIndex;
-    for (uint c = thread; c < CLASSES; c += 256u) counts[c] = 0u;
+    for (uint c = thread; c < SCORE_BINS; c += 256u) counts[c] = 0u;
     barrier();
     FOR_EACH_KEYPOINT(i) {
         uvec4 bits = floatBitsToUint(keypoints[i].scores);
-#define COUNT(peak) if (bits[peak] > 0u) atomicAdd(counts[bits[peak] >> CLASS_SHIFT], 1u);
+#define COUNT(peak) if (bits[peak] > 0u) atomicAdd(counts[bits[peak] >> BIN_SHIFT], 1u);
         EACH_PEAK(COUNT)
     }
     barrier();
-    for (uint c = thread; c < CLASSES; c += 256u)
-        if (counts[c] > 0u) atomicAdd(state.class_counts[c], counts[c]);
+    for (uint c = thread; c < SCORE_BINS; c += 256u)
+        if (counts[c] > 0u) atomicAdd(state.bin_counts[c], counts[c]);
     if (!last_to_finish()) return;
 
-    for (uint c = thread; c < CLASSES; c += 256u) counts[c] = state.class_counts[c];
-    for (uint c = thread; c < CLASSES; c += 256u) state.class_counts[c] = 0u;
+    for (uint c = thread; c < SCORE_BINS; c += 256u) counts[c] = state.bin_counts[c];
+    for (uint c = thread; c < SCORE_BINS; c += 256u) state.bin_counts[c] = 0u;
     barrier();
-    uint top = CLASSES - 1u - 16u * thread, sum = 0u, quota = plan.max_features;
+    uint top = SCORE_BINS - 1u - 16u * thread, sum = 0u, quota = plan.max_features;
     for (uint i = 0u; i < 16u; ++i) sum += counts[top - i];
     uint above = running_sum(sum) - sum;
     for (uint i = 0u; i < 16u; ++i) {
@@ -48,8 +48,8 @@ void main() {
     }
     if (thread == 255u) {
         state.uncapped_count = above;
-        state.doubtful_count = 0u;
-        if (above < quota) state.cut = 0u, state.cut_quota = 0u;  // no score is in class 0
+        state.boundary_count = 0u;
+        if (above < quota) state.cut = 0u, state.cut_quota = 0u;  // no score is in bin 0
     }
 }
 
@@ -66,7 +66,7 @@ uvec2 find_least(uint count, uint quota) {
         counts[thread] = 0u;
         barrier();
         for (uint i = thread; i < count; i += 256u) {
-            uvec2 key = doubtful[i];
+            uvec2 key = boundary_bin[i];
             if ((key & known) == least) atomicAdd(counts[(place < 4u ? key.x : key.y) >> shift & 255u], 1u);
         }
         barrier();
@@ -84,23 +84,23 @@ uvec2 find_least(uint count, uint quota) {
 void main() {
     uint cut = state.cut;
     FOR_EACH_KEYPOINT(i) {
-        uvec4 bits = floatBitsToUint(keypoints[i].scores), classes = bits >> CLASS_SHIFT;
+        uvec4 bits = floatBitsToUint(keypoints[i].scores), bins = bits >> BIN_SHIFT;
         uint candidate = keypoints[i].candidate, kept = 0u;
 #define SORT(peak) \
-        if (classes[peak] > cut) kept |= 1u << peak; \
-        if (classes[peak] == cut && cut > 0u) doubtful[atomicAdd(state.doubtful_count, 1u)] = \
-            uvec2(bits[peak] << 32u - CLASS_SHIFT, ~(4u * candidate + peak));
+        if (bins[peak] > cut) kept |= 1u << peak; \
+        if (bins[peak] == cut && cut > 0u) boundary_bin[atomicAdd(state.boundary_count, 1u)] = \
+            uvec2(bits[peak] << 32u - BIN_SHIFT, ~(4u * candidate + peak));
         EACH_PEAK(SORT)
-        tallies[candidate] = i << 4 | kept;
+        feature_bits[candidate] = i << 4 | kept;
     }
     if (!last_to_finish()) return;
 
-    uint count = state.doubtful_count;
+    uint count = state.boundary_count;
     uvec2 least = find_least(count, state.cut_quota);
     for (uint i = gl_LocalInvocationIndex; i < count; i += 256u) {
-        uvec2 key = doubtful[i];
+        uvec2 key = boundary_bin[i];
         if (key.x > least.x || key.x == least.x && key.y >= least.y)
-            atomicOr(tallies[~key.y / 4u], 1u << ~key.y % 4u);
+            atomicOr(feature_bits[~key.y / 4u], 1u << ~key.y % 4u);
     }
 }
 #endif

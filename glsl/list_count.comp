@@ -1,11 +1,11 @@
-// count.comp: builds the histogram pyramid upward.
+// list_count.comp: builds the histogram pyramid upward.
 // Dispatch: one group for each block of 4096 leaves that there may be.
-// Reads:    leaves[]: leaf_words words from detect.comp or, with FEATURES, one for each candidate.
+// Reads:    leaves[]: leaf_words words from detect_extrema.comp or, with FEATURES, one for each candidate.
 // Writes:   blocks[], state.
-#include "finale.glsl"
+#include "list_last_group.glsl"
 #include "grid.glsl"
-#include "histopyramid.glsl"
-#include "plan.glsl"
+#include "list_histopyramid.glsl"
+#include "extract_plan.glsl"
 
 layout(local_size_x = 256) in;
 uniform uint leaf_words;
@@ -22,7 +22,7 @@ void publish(uint total) {
 void main() {
     uint thread = gl_LocalInvocationIndex, block = group_index();
     uint words = FEATURES == 1 ? min(state.candidate_count, leaf_words) : leaf_words;
-    uint count = (words + 4095u) / 4096u, sum = 0u;
+    uint count = (words + BLOCK_LEAVES - 1u) / BLOCK_LEAVES, sum = 0u;
     for (uint i = 0u; i < 4u; ++i) {
         uint first = (block * 256u + thread) * 16u + 4u * i;
         if (first < words) {

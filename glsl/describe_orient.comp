@@ -1,15 +1,15 @@
-// orient.comp: dominant gradient directions of each keypoint (Lowe 2004, section 5).
+// describe_orient.comp: dominant gradient directions of each keypoint (Lowe 2004, section 5).
 // Dispatch: any number of groups, which take one keypoint at a time.
 // Reads:    keypoints[], and the Gaussian level that each was found in.
-// Writes:   their angles (radians in [0, 2 pi), strongest first) and scores; tallies[].
+// Writes:   their angles (radians in [0, 2 pi), strongest first) and scores; feature_bits[].
 // Gradients are taken on a grid in the keypoint's frame. Votes are integers, so their sum does not
 // depend on thread order.
-#include "grid.glsl"
-#include "patch.glsl"
-#include "score.glsl"
+#include "extract_bands.glsl"
+#include "describe_patch.glsl"
+#include "describe_score.glsl"
 
 layout(local_size_x = 32) in;
-layout(std430, binding = 5) writeonly buffer Tallies { uint tallies[]; };
+layout(std430, binding = 5) writeonly buffer FeatureBits { uint feature_bits[]; };
 
 const int BINS = 36, SIDE = 18, PADDED = SIDE + 2;
 const float SPACING = 2.0 * 1.5 * EXTENT / float(SIDE);  // in sigmas
@@ -105,7 +105,7 @@ void store_peaks(uint index, Keypoint keypoint, float unit) {
         image_angle(shape, turns.z), image_angle(shape, turns.w));
 #endif
     keypoints[index].scores = kept * score(keypoint, total / unit / (1.0 - float(outside) / 65536.0));
-    tallies[keypoint.candidate] = index << 4 | (1u << count) - 1u;
+    feature_bits[keypoint.candidate] = index << 4 | (1u << count) - 1u;
 }
 
 void orient(uint index) {
@@ -130,5 +130,5 @@ void orient(uint index) {
 }
 
 void main() {
-    FOR_THIS_GROUPS_SHARE(index, stored_keypoints()) orient(index);
+    FOR_THIS_GROUPS_ITEMS(index, stored_keypoints()) orient(index);
 }

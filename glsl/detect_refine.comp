@@ -1,36 +1,18 @@
-// refine.comp: turns candidates into keypoints (Lowe 2004, section 4).
+// detect_refine.comp: turns candidates into keypoints (Lowe 2004, section 4).
 // Dispatch: one thread for each candidate that there may be.
-// Reads:    the histogram pyramid over detect.comp's bits; the Gaussian levels; the mask.
-// Writes:   keypoints[] without angles, and tallies[] without features.
+// Reads:    the histogram pyramid over detect_extrema.comp's bits; the Gaussian levels; the mask.
+// Writes:   keypoints[] without angles, and feature_bits[] without features.
 // With SUBPIXEL a quadratic is fitted, moving up to four times while its peak is nearer to another
 // pixel. Without it the candidate's own pixel and level stand.
-#include "grid.glsl"
-#include "histopyramid.glsl"
-#include "keypoint.glsl"
-#include "threshold.glsl"
+#include "detect_fit.glsl"
+#include "extract_bands.glsl"
+#include "list_histopyramid.glsl"
+#include "extract_keypoint.glsl"
+#include "detect_threshold.glsl"
 
 layout(local_size_x = 64) in;
 layout(std430, binding = 0) readonly buffer Mask { uint mask[]; };  // rows of whole words
-layout(std430, binding = 5) writeonly buffer Tallies { uint tallies[]; };
-
-// The DoG around a pixel, as [x + 1][y + 1] in each of three levels.
-struct Cube {
-    mat3 below, here, above;
-    float intensity;
-};
-
-mat3 read_square(vec2 centre, int level) {
-    vec4 a = quad(centre - 1.0, level), b = quad(centre + vec2(0, -1), level);
-    vec4 c = quad(centre + vec2(-1, 0), level), d = quad(centre, level);
-    return mat3(a.x, a.z, c.z, a.y, a.w, c.w, b.y, b.w, d.w);
-}
-
-Cube read_cube(int octave, ivec2 pixel, int level) {
-    vec2 centre = vec2(plan.octaves[octave].corner + pixel);
-    mat3 a = read_square(centre, level - 1), b = read_square(centre, level);
-    mat3 c = read_square(centre, level + 1), d = read_square(centre, level + 2);
-    return Cube(b - a, c - b, d - c, b[1][1]);
-}
+layout(std430, binding = 5) writeonly buffer FeatureBits { uint feature_bits[]; };
 
 float highest(mat3 square) {
     vec3 rows = max(max(square[0], square[1]), square[2]);
@@ -42,30 +24,7 @@ bool is_extremum(Cube dog) {
     return height >= highest(polarity * dog.below) && height > highest(polarity * dog.above);
 }
 
-vec3 gradient(Cube dog) {
-    vec3 ahead = vec3(dog.here[2][1], dog.here[1][2], dog.above[1][1]);
-    return 0.5 * (ahead - vec3(dog.here[0][1], dog.here[1][0], dog.below[1][1]));
-}
-
-mat3 hessian(Cube dog) {
-    mat3 here = dog.here, rise = dog.above - dog.below;
-    float xx = here[2][1] + here[0][1] - 2.0 * here[1][1];
-    float yy = here[1][2] + here[1][0] - 2.0 * here[1][1];
-    float ss = dog.above[1][1] + dog.below[1][1] - 2.0 * here[1][1];
-    float xy = 0.25 * (here[2][2] + here[0][0] - here[0][2] - here[2][0]);
-    float xs = 0.25 * (rise[2][1] - rise[0][1]), ys = 0.25 * (rise[1][2] - rise[1][0]);
-    return mat3(xx, xy, xs, xy, yy, ys, xs, ys, ss);
-}
-
 #if SUBPIXEL
-// Where the fitted quadratic peaks; zero if it has no single peak.
-vec3 peak_offset(Cube dog) {
-    mat3 h = hessian(dog);
-    mat3 adjugate = mat3(cross(h[1], h[2]), cross(h[2], h[0]), cross(h[0], h[1]));
-    float determinant = dot(h[0], adjugate[0]);
-    return abs(determinant) > 1e-30 ? adjugate * gradient(dog) / -determinant : vec3(0);
-}
-
 vec3 climb(int octave, int level, inout ivec2 pixel, inout Cube dog) {
     vec3 offset = peak_offset(dog);
     for (int moves = 0; moves < 4; ++moves) {
@@ -106,9 +65,9 @@ uint append(Keypoint keypoint) {
 }
 
 void main() {
-    uint candidate = group_index() * 64u + gl_LocalInvocationIndex;
+    uint candidate = group_number() * 64u + gl_LocalInvocationIndex;
     if (candidate >= min(state.candidate_count, plan.candidate_capacity)) return;
-    tallies[candidate] = 0u;
+    feature_bits[candidate] = 0u;
 
     int index, level;
     ivec2 pixel;
@@ -123,7 +82,7 @@ void main() {
     vec3 offset = vec3(0);
 #endif
 
-    float response = dog.here[1][1] + 0.5 * dot(gradient(dog), offset);
+    float response = response_at(dog, offset);
     mat2 curvature = mat2(hessian(dog));
     float trace = curvature[0][0] + curvature[1][1];
     bool accepted = abs(response) > threshold_at(vec4(dog.intensity)).x
@@ -136,7 +95,7 @@ void main() {
         return;
 
     float sigma = BASE_SIGMA * exp2((float(level) + offset.z) / float(LEVELS));
-    tallies[candidate] = append(Keypoint(
+    feature_bits[candidate] = append(Keypoint(
         pixel, offset.xy, index, level, sigma, response, cell, candidate,
         trace * trace / determinant(curvature), vec4(1, 0, 0, 1), vec4(0), vec4(0))) << 4;
 }

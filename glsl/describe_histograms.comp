@@ -1,4 +1,4 @@
-// describe.comp: the 128-element descriptor of each feature (Lowe 2004, section 6).
+// describe_histograms.comp: the 128-element descriptor of each feature (Lowe 2004, section 6).
 // Dispatch: any number of groups, which take one feature at a time.
 // Reads:    features[], keypoints[], the Gaussian levels.
 // Writes:   descriptors[]: index 32 * row + 8 * column + bin, bins running against the angle.
@@ -6,8 +6,8 @@
 // cells of 3 sigma that is about a sample a pixel. A thread owns one column of the grid and keeps
 // its sums in registers, so there are no atomics and the order of additions is fixed.
 // With several DOMAINS, windows of those relative sizes are pooled (Dong and Soatto 2015).
-#include "grid.glsl"
-#include "patch.glsl"
+#include "extract_bands.glsl"
+#include "describe_patch.glsl"
 
 layout(local_size_x = 32) in;
 layout(std430, binding = 6) readonly buffer Features { uint features[]; };
@@ -153,7 +153,7 @@ void describe(uint slot) {
 }
 
 void main() {
-    FOR_THIS_GROUPS_SHARE(slot, min(state.feature_count, plan.feature_capacity)) {
+    FOR_THIS_GROUPS_ITEMS(slot, min(state.feature_count, plan.feature_capacity)) {
         describe(slot);
         barrier();
     }

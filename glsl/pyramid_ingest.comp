@@ -1,15 +1,14 @@
-// ingest.comp: the caller's pixels become grey floats.
+// pyramid_ingest.comp: the caller's pixels become grey floats.
 // Dispatch: one group for each 1024 pixels.
 // Reads:    pixels[], rows packed without padding; CHANNELS samples of SAMPLE_BYTES each.
 // Writes:   `layer`, at the texture's corner.
 // The pixels may lie in host memory, so each word is read once, by neighbouring threads.
-#include "grid.glsl"
-#include "plan.glsl"
+#include "extract_bands.glsl"
+#include "extract_plan.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer Pixels { uvec4 pixels[]; };
 layout(r32f, binding = 0) writeonly uniform image2DArray target;
-uniform uint pixel_count;
 uniform int layer;
 
 const uint VECTORS = 64u * uint(CHANNELS * SAMPLE_BYTES);
@@ -25,7 +24,8 @@ float read_sample(uint index) {
 }
 
 void main() {
-    uint first = group_index() * 1024u;
+    uint pixel_count = uint(plan.source_size.x) * uint(plan.source_size.y);
+    uint first = group_number() * 1024u;
     uint thread = gl_LocalInvocationIndex;
     for (uint i = thread; i < VECTORS && first < pixel_count; i += 256u) {
         uvec4 four = pixels[first / 1024u * VECTORS + i];

@@ -1,11 +1,11 @@
-// detect.comp: candidates for extrema of the difference of Gaussians (Lowe 2004, section 3.1).
+// detect_extrema.comp: candidates for extrema of the difference of Gaussians (Lowe 2004, section 3.1).
 // Dispatch: one thread for each 4x4 cell of the searched octaves, in tiles of 16x8 cells.
 // Reads:    all Gaussian levels. DoG level d is Gaussian d + 1 minus Gaussian d, and is not stored.
 // Writes:   leaves[], CELL_WORDS for each cell in raster order: 16 bits for each level 1..LEVELS.
 // A candidate beats its 8 neighbours in the level and the 2 across levels. That leaves few, and
-// refine.comp tries them against the other 16. Of two equal neighbours the later one wins.
-#include "grid.glsl"
-#include "threshold.glsl"
+// detect_refine.comp tries them against the other 16. Of two equal neighbours the later one wins.
+#include "extract_bands.glsl"
+#include "detect_threshold.glsl"
 
 layout(local_size_x = 16, local_size_y = 8) in;
 layout(std430, binding = 1) writeonly buffer Leaves { uint leaves[]; };
@@ -75,7 +75,7 @@ uint pixels_within(ivec2 first, ivec2 end) {
 void main() {
     int index;
     ivec2 pixel;
-    if (!find_tile(group_index(), plan.searched, uvec2(64, 32), index, pixel)) return;
+    if (!find_tile(group_number(), plan.searched, uvec2(64, 32), index, pixel)) return;
     Octave octave = plan.octaves[index];
     pixel += 4 * ivec2(gl_LocalInvocationID.xy);
     if (any(greaterThanEqual(pixel, octave.size))) return;

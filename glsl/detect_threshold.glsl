@@ -1,5 +1,5 @@
-// threshold.glsl: the least |DoG| of a keypoint. Darkness adaptivity lowers it in the dark.
-#include "plan.glsl"
+// detect_threshold.glsl: the least |DoG| of a keypoint. Darkness adaptivity lowers it in the dark.
+#include "extract_plan.glsl"
 
 vec4 threshold_at(vec4 intensity) {
 #if DARKNESS_ADAPTIVITY

@@ -1,5 +1,5 @@
-// patch.glsl: reading the image around a keypoint, in the keypoint's own frame.
-#include "keypoint.glsl"
+// describe_patch.glsl: reading the image around a keypoint, in the keypoint's own frame.
+#include "extract_keypoint.glsl"
 
 // An octave as seen from a keypoint's pixel.
 struct View {

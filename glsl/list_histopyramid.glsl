@@ -1,7 +1,9 @@
-// histopyramid.glsl: numbers the set bits of an array in order (Ziegler et al. 2006).
+// list_histopyramid.glsl: numbers the set bits of an array in order (Ziegler et al. 2006).
 // The leaves are words, of which the bits in LEAF_BITS count. Sixteen leaves make a node, and 256
 // nodes a block. Nodes and blocks hold running sums, so walking down is a binary search.
-#include "state.glsl"
+#include "extract_state.glsl"
+
+const uint BLOCK_LEAVES = 4096u;
 
 struct Block {
     uint through;    // bits in this block and all before it
@@ -41,7 +43,7 @@ Bit walk_down(uint rank) {
         uvec4 words = leaves[first + i], counts = counts_of(words);
 #define VISIT(k) \
         if (rank < counts[k]) bit.leaf = 4u * (first + i) + k, bit.word = words[k], skip = rank; \
-        rank -= counts[k];  // wraps round after the hit, so there is no second one
+        rank -= counts[k];  // after the hit this underflows, so no later leaf matches
         VISIT(0u) VISIT(1u) VISIT(2u) VISIT(3u)
     }
     uint rest = bit.word;

@@ -1,6 +1,6 @@
-// score.glsl: what a cap ranks a keypoint's features by, strongest angle first. Always positive.
+// describe_score.glsl: what a cap ranks a keypoint's features by, strongest angle first. Always positive.
 // `slope` is the sum of the orientation votes: about 3 in ordinary texture, and 0.15 in noise.
-#include "keypoint.glsl"
+#include "extract_keypoint.glsl"
 
 vec4 score(Keypoint keypoint, float slope) {
     float strength = max(abs(keypoint.response), 1e-20);

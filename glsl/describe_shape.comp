@@ -1,11 +1,11 @@
-// shape.comp: affine shape adaptation (Mikolajczyk and Schmid 2004, section 3).
+// describe_shape.comp: affine shape adaptation (Mikolajczyk and Schmid 2004, section 3).
 // Dispatch: any number of groups, which take one keypoint at a time.
 // Reads:    keypoints[], the Gaussian levels.
 // Writes:   their shapes.
 // The frame is reshaped until the gradients in it have the same second moment in all directions.
 // Its area and centre stay, and its axes stay within MAX_STRETCH of each other.
-#include "grid.glsl"
-#include "patch.glsl"
+#include "extract_bands.glsl"
+#include "describe_patch.glsl"
 
 layout(local_size_x = 32) in;
 
@@ -74,5 +74,5 @@ void adapt(uint index) {
 }
 
 void main() {
-    FOR_THIS_GROUPS_SHARE(index, stored_keypoints()) adapt(index);
+    FOR_THIS_GROUPS_ITEMS(index, stored_keypoints()) adapt(index);
 }

@@ -1,5 +1,5 @@
-// finale.glsl: lets a dispatch of 256-thread groups end with a step that needs all their results.
-#include "state.glsl"
+// list_last_group.glsl: lets a dispatch of 256-thread groups end with a step that needs all their results.
+#include "extract_state.glsl"
 
 shared uint addends[256], sixteens[16];
 shared bool finished_last;

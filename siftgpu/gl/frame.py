@@ -1,4 +1,4 @@
-"""One picture of the viewer, as plain values for `gl.viewport` to draw."""
+"""One picture of the viewer, as plain values for `viewport` to draw."""
 
 from __future__ import annotations
 

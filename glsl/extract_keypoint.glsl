@@ -1,10 +1,11 @@
-// keypoint.glsl: a refined extremum. `siftgpu/task.py` has the same layout.
+// extract_keypoint.glsl: a refined extremum.
 //
 // Keypoints are stored in no particular order. The order that counts is the candidates': each has a
-// tally, with its keypoint's index above bit 4 and below that one bit for each of its features.
+// word in feature_bits[]. Its low four bits say which of the keypoint's angles are features, and
+// the rest is the keypoint's index.
 // A position is a pixel plus an offset, so arithmetic on it is the same in every tile.
-#include "plan.glsl"
-#include "state.glsl"
+#include "extract_plan.glsl"
+#include "extract_state.glsl"
 
 struct Keypoint {
     ivec2 pixel;  // in its octave

@@ -1,0 +1,12 @@
+// extract_header.glsl: what the host reads first of a pass's results.
+
+// The counts may exceed their lists' capacity. The host then runs the pass again with more room.
+layout(std430, binding = 5) writeonly buffer Header {
+    uint serial;  // tells these results from those that an earlier pass left in the same place
+    uint candidate_count;
+    uint keypoint_count;
+    uint feature_count;
+    uint uncapped_count;
+} header;
+
+uniform uint serial;

@@ -1,0 +1,71 @@
+"""The values of the `Plan` block in extract_plan.glsl."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from siftgpu.extraction.atlas import Pair
+from siftgpu.extraction.passes import PassInput
+from siftgpu.extraction.plan import PassPlan
+from siftgpu.images.image import LUMA
+from siftgpu.shaderbag import record
+
+_NOISE = 1e-6  # DoG values below this are rounding
+_HUGE = 1e30  # stands for no limit, and is still a float32
+
+
+def uniforms(plan: PassPlan, inputs: PassInput, texture_size: Pair) -> bytes:
+    image, mask = inputs.image, inputs.mask
+    return _uniforms(
+        *(plan, texture_size, inputs.enlarge, inputs.upright_angle),
+        (mask.origin, mask.size) if mask else ((0, 0), (0, 0)),
+        *(image.black, image.white, image.clip, image.bgr),
+    )
+
+
+@lru_cache(maxsize=256)
+def _uniforms(
+    plan: PassPlan,
+    texture_size: Pair,
+    enlarge: tuple[float, float],
+    upright_angle: float,
+    mask: tuple[Pair, Pair],
+    black: float,
+    white: float,
+    clip: bool,
+    bgr: bool,
+) -> bytes:
+    block = np.frombuffer(bytearray(_of_plan(plan)), record("extract_plan.glsl", "Plan"))
+    gain = 1 / (white - black)
+    weights = (1, 0, 0) if plan.channels < 3 else LUMA[::-1] if bgr else LUMA
+    block["luma"] = *(gain * weight for weight in weights), -gain * black
+    block["luma_range"] = (0, 1) if clip else (-_HUGE, _HUGE)
+    block["texel"] = 1 / texture_size[0], 1 / texture_size[1]
+    block["enlarge"], block["upright_angle"] = enlarge, upright_angle
+    block["mask_origin"], block["mask_size"] = mask
+    return block.tobytes()
+
+
+@lru_cache(maxsize=256)
+def _of_plan(plan: PassPlan) -> bytes:
+    """The members that all images of one size and one set of options share."""
+    config, atlas = plan.config, plan.atlas
+    block = np.zeros((), record("extract_plan.glsl", "Plan"))
+    octaves = block["octaves"][: len(atlas.octaves)]
+    for name in ("corner", "size", "origin", "own_first", "own_end", "first_cell"):
+        octaves[name] = [getattr(octave, name) for octave in atlas.octaves]
+    # The outermost pixels have too few neighbours to be extrema.
+    octaves["own_first"] = np.maximum(octaves["own_first"] - octaves["origin"], 1)
+    octaves["own_end"] = np.minimum(octaves["own_end"] - octaves["origin"], octaves["size"] - 1)
+    octaves["pixel_size"] = [2.0**octave.number for octave in atlas.octaves]
+    block["searched"] = atlas.searched.start, atlas.searched.stop
+    block["source_size"] = plan.region.size
+    block["peak_threshold"] = min(max(config.peak_threshold, _NOISE), _HUGE)
+    block["edge_limit"] = min(config.edge_threshold + 2 + 1 / config.edge_threshold, _HUGE)
+    block["candidate_capacity"] = plan.capacity.candidates
+    block["keypoint_capacity"] = plan.capacity.keypoints
+    block["feature_capacity"] = plan.capacity.features
+    block["max_features"] = min(config.max_features or 0, 2**31)
+    return block.tobytes()
