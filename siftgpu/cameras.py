@@ -34,6 +34,7 @@ PARAMETERS = {
     "FISHEYE": "fx fy cx cy",
     "EUCM": "fx fy cx cy alpha beta",
 }
+_TERMS = "k1", "k2", "k3", "k4", "d1", "d2", "d3", "p1", "p2", "s1", "s2"
 _NEED_PYCOLMAP = {"FOV", "RAD_TAN_THIN_PRISM_FISHEYE", "SIMPLE_DIVISION", "DIVISION", "EUCM"}
 _WIDEST = np.radians(89)  # from the axis; a pinhole camera has no image of the rays beyond
 
@@ -42,7 +43,7 @@ _WIDEST = np.radians(89)  # from the axis; a pinhole camera has no image of the 
 class Camera:
     """A model's name and its parameters, both as in COLMAP.
 
-    The principal point is in siftgpu's pixels, whose first centre is (0, 0): 0.5 less than COLMAP's.
+    The first pixel's centre is (0, 0) here, so the principal point is 0.5 less than in COLMAP.
     """
 
     model: str
@@ -124,9 +125,7 @@ def undistorted(camera: Camera | None, xy: NDArray[Any]) -> NDArray[Any]:
 
 def _by_newton(camera: Camera, u: Doubles, v: Doubles) -> tuple[Doubles, Doubles]:
     named = dict(zip(PARAMETERS[camera.model].split(), camera.params, strict=True))
-    k1, k2, k3, k4, d1, d2, d3, p1, p2, s1, s2 = (
-        named.get(name, 0.0) for name in ["k1", "k2", "k3", "k4", "d1", "d2", "d3", "p1", "p2", "s1", "s2"]
-    )
+    k1, k2, k3, k4, d1, d2, d3, p1, p2, s1, s2 = (named.get(name, 0.0) for name in _TERMS)
 
     def distort(x: Doubles, y: Doubles) -> Doubles:
         r2 = x * x + y * y

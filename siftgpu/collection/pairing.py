@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from siftgpu.cameras import undistorted
 from siftgpu.collection import twoview
@@ -62,7 +63,7 @@ class _State:
     fits: Fits = field(default_factory=dict)
     finding: Finding | None = None
     inliers: Rows = field(default_factory=lambda: no_matches().pairs)
-    watermark: np.ndarray[tuple[int, ...], np.dtype[np.float64]] | None = None  # its shift
+    watermark: NDArray[np.float64] | None = None  # its shift
 
     @property
     def overlaps(self) -> bool:
@@ -142,7 +143,7 @@ class Pairing:
     ) -> Generator[_State, None, None]:
         """The user's own matches; and those beside a watermark, which may hide a true overlap."""
 
-        def given(state: _State) -> tuple[tuple[_State, Rows | None], Given | None]:
+        def given(state: _State) -> tuple[tuple[_State, NDArray[np.intp] | None], Given | None]:
             if state.problem is None or not (state.own or state.watermark is not None):
                 return (state, None), None
             first, second = state.matches.pairs.T
@@ -151,7 +152,7 @@ class Pairing:
             if state.watermark is not None:
                 shifts = state.b.view.xy[second] - state.a.view.xy[first]
                 usable &= np.linalg.norm(shifts - state.watermark, axis=1) > _STATIONARY
-            rows = np.flatnonzero(usable).astype(np.int32)
+            rows = np.flatnonzero(usable)
             listed = correspondences(p[rows], q[rows], state.matches.distance[rows])
             return (state, rows), Given(listed, state.problem)
 

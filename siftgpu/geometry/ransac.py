@@ -51,7 +51,7 @@ ROUNDS = {
 
 
 def _rounds(model: str, models: Collection[str]) -> tuple[Round, ...]:
-    """Beside an epipolar model, a homography counts only if most matches fit it: it is soon found."""
+    """Beside an epipolar model, a homography counts only if most matches fit, so it is easy."""
     if model == "homography" and any(each in models for each in EPIPOLAR):
         return ROUNDS["aux"]
     return ROUNDS["focal" if model == "shared focal" else "main"]

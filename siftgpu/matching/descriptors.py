@@ -29,8 +29,9 @@ def descriptors_of(side: Described) -> NDArray[np.uint8]:
     with np.errstate(invalid="ignore"):
         whole = array.astype(np.uint8)
     if not np.array_equal(whole, array):
+        stray = array[whole != array][0]
         raise ArgumentError(
-            f"float descriptors must be whole numbers from 0 to 255, not {array[whole != array][0]}; "
+            f"float descriptors must be whole numbers from 0 to 255, not {stray}; "
             "those of unit length become so by np.clip(np.rint(512 * descriptors), 0, 255)"
         )
     return whole

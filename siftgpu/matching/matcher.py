@@ -116,7 +116,7 @@ def record_matching(
         )
     commands.barrier(BUFFERS)
 
-    blocks = by_row | by_pair
+    blocks: dict[str, Any] = by_row | by_pair
     if rules.local_affine:
         commands.stage("local affine")
         cells = constant(_BATCH, "SEED_GRID") ** 2
@@ -134,7 +134,7 @@ def record_matching(
 def _arrays(
     scratch: Scratch, rows: int, pairs: int, rules: Rules, placed: bool
 ) -> tuple[dict[str, DeviceArray], dict[str, DeviceArray]]:
-    """Those that match_candidates.comp writes row by row, and the others; by their blocks' names."""
+    """Those that match_candidates.comp writes row by row, and the others, by block name."""
     by_row = {"choices": scratch.array("choices", (rows,), record(_BATCH, "Choice"))}
     others = {
         "pairings": scratch.array("pairings", (pairs,), record(_BATCH, "Pairing"), HostBuffer),

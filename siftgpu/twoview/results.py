@@ -39,7 +39,7 @@ def problem_of(model: str, cameras: Cameras | None) -> Problem:
 def essential_matrix(fit: Fit) -> Doubles:
     assert fit.rotation is not None and fit.translation is not None
     x, y, z = fit.translation.tolist()
-    return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) @ fit.rotation
+    return np.asarray(np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]) @ fit.rotation)
 
 
 def scaled(model: str, matrix: Doubles) -> Doubles:

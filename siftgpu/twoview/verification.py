@@ -47,7 +47,8 @@ def verify(
     and there are no inliers. The same arguments give the same result on one device.
     """
     if isinstance(matches, str):  # verify(points, points, "homography")
-        matches, model = None, matches
+        model = matches
+        matches = None
     require_model(model)
     criteria, known = Criteria(max_error, seed), checked_cameras(model, cameras)
     features = None
