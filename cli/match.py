@@ -15,7 +15,7 @@ from siftgpu.config import make_config
 from siftgpu.formats import is_feature_file
 from siftgpu.formats import matches as matchfile
 from siftgpu.geometry.models import PUBLIC_MODELS
-from siftgpu.images import read_image
+from siftgpu.images import read_input
 
 from . import terminal
 from .options import (
@@ -31,6 +31,12 @@ from .options import (
 def camera(text: str) -> siftgpu.Camera:
     model, _, params = text.partition(":")
     return siftgpu.Camera(model, [float(each) for each in params.split(",") if each])
+
+
+def warped_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".tif", ".tiff", ".png", ".jpg", ".jpeg"):
+        raise ValueError(f"{text} must end in .tif, .png or .jpg")
+    return Path(text)
 
 
 @click.command("match")
@@ -76,6 +82,9 @@ def camera(text: str) -> siftgpu.Camera:
 )
 @click.option("--guided", is_flag=True, help="Match again among the pairs that the model allows.")
 @click.option("--draw", type=picture_path, metavar="PICTURE", help="Draw them: .png or .jpg.")
+@click.option(
+    "--warp", type=warped_path, metavar="PICTURE", help="Write B aligned to A: .tif, .png or .jpg."
+)
 @json_option
 @sift_options
 def command(
@@ -88,24 +97,25 @@ def command(
     local_affine: bool,
     guided: bool,
     draw: Path | None,
+    warp: Path | None,
     as_json: bool,
     options: dict[str, Any],
 ) -> None:
     """Match two images or feature files, and verify the matches."""
     config = make_config(**options)
-    spare_inputs(paths, output, draw)
+    spare_inputs(paths, output, draw, warp)
     if draw and any(map(is_feature_file, paths)):
         raise click.UsageError("--draw needs two images, not feature files")
     require_descriptors(config)
     if (model == "essential") != bool(cameras):
         raise click.UsageError("--model essential and --cameras go together")
+    if warp and model not in ("homography", "affine", "similarity"):
+        raise click.UsageError("--warp needs --model homography, affine or similarity")
+    if warp and is_feature_file(paths[1]):
+        raise click.UsageError("--warp needs an image as B, not a feature file")
 
     stored = {path: siftgpu.load(path) for path in paths if is_feature_file(path)}
-    images = {
-        path: read_image(path, max_pixels=config.max_pixels, auto_range=config.auto_range)
-        for path in paths
-        if path not in stored
-    }
+    images = {path: read_input(path, config) for path in paths if path not in stored}
     with siftgpu.Sift(**options) as sift:
         a, b = (stored[p] if p in stored else sift.extract(images[p]) for p in paths)
     match = partial(siftgpu.match, a, b, ratio, local_affine=local_affine, device=config.device)
@@ -154,3 +164,7 @@ def command(
         for path, summary in summaries:
             terminal.say(f"{path}: {summary}")
         terminal.say(verdict)
+    if warp:
+        from siftgpu.images.warp import write_aligned
+
+        write_aligned(paths[1], warp, a, geometry, config.max_pixels)

@@ -14,11 +14,12 @@ from siftgpu.errors import ArgumentError
 from siftgpu.images import read_image
 from siftgpu.images.arrays import Raster
 from siftgpu.images.warp import read_for_warp, warp, write_raster
+from tests.commands import run
 from tests.inputs import PHOTO_GREY as GREY
 from tests.inputs import PHOTO_RGB as RGB
 from tests.inputs import encode, tiff
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::siftgpu.errors.SoftwareRendererWarning")
 
 SHIFT = np.array([[1.0, 0, 5], [0, 1, -3], [0, 0, 1]])
 RGBA, RGB16 = np.dstack([RGB, GREY | 1]), RGB.astype(np.uint16) * 255
@@ -114,3 +115,42 @@ def test_nodata_is_not_blended_into_data(tmp_path):
     assert nodata == -9999
     assert (found == nodata).sum() == 21 * 21 + 10 * 100
     assert found[found != nodata].min() >= 500
+
+
+@pytest.fixture
+def pair(tmp_path, monkeypatch):
+    """An 8-bit grey image, and a turned view of it in dim 16-bit colour."""
+    monkeypatch.chdir(tmp_path)
+    smooth = cv2.GaussianBlur(RGB.astype(np.uint16) * 4 + 100, (0, 0), 1)
+    turned = cv2.warpAffine(smooth, cv2.getRotationMatrix2D((128, 96), 25, 1.1), (240, 200))
+    Path("a.png").write_bytes(encode(GREY[:150, :220], "PNG"))
+    Path("b.tif").write_bytes(tiff(turned, "rgb"))
+    Path("flat.png").write_bytes(encode(GREY * 0, "PNG"))
+    return smooth[:150, :220]
+
+
+@pytest.mark.parametrize("model", ["similarity", "affine", "homography"])
+def test_command_writes_b_aligned_to_a(model, pair, capsys):
+    result = run(capsys, "match", "a.png", "b.tif", "--model", model, "--warp", "out.tif")
+    found = tifffile.imread("out.tif")
+    assert (result.status, found.shape, found.dtype) == (0, pair.shape, np.uint16)
+    middle = np.s_[50:130, 70:190]
+    error = np.abs(found.astype(int) - pair)[middle].mean()
+    assert error < 0.3 * np.abs(np.diff(pair.astype(int), axis=1))[middle].mean()  # in pixels
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("a.png b.tif --warp out.tif", 2, "needs --model homography"),
+        ("a.png b.npz --model affine --warp out.tif", 2, "needs an image as B"),
+        ("a.png b.tif --model affine --warp b.tif", 2, "would be overwritten"),
+        ("a.png b.tif --model affine --warp out.gif", 2, "must end in .tif"),
+        ("a.png b.tif --model affine --warp out.jpg", 1, "cannot hold"),
+        ("a.png flat.png --model affine --warp out.tif", 1, "out.tif was not written"),
+    ],
+)
+def test_command_says_why_it_cannot_warp(words, status, message, pair, capsys):
+    result = run(capsys, "match", *words.split())
+    assert (result.status, len(result.errors)) == (status, 1) and message in result.errors[0]
+    assert not list(Path().glob("out.*"))

@@ -12,7 +12,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.errors import ArgumentError
+from siftgpu.errors import ArgumentError, SiftError
+from siftgpu.features import Features, Geometry
 from siftgpu.host.files import atomic_write
 from siftgpu.images.arrays import Raster
 from siftgpu.images.decode import decode_file
@@ -22,6 +23,20 @@ _TIFF = (".tif", ".tiff")
 _TILE = 512  # pixels a side, which bounds the temporaries
 _LONGEST = 32766  # the side that OpenCV can resample from
 _NATIVE = (np.uint8, np.uint16, np.int16, np.float32)  # types that it takes as they are
+
+
+def write_aligned(
+    source: Path, target: Path, fixed: Features, geometry: Geometry, max_pixels: int | None
+) -> None:
+    """Write `source` in the pixels of the image of `fixed`, from which `geometry` maps to it."""
+    if geometry.matrix is None or geometry.kind == "watermark":
+        raise SiftError(f"no overlap was found, so {shown(target)} was not written")
+    if fixed.image_size is None:
+        raise ArgumentError(
+            "to align to a feature file, it must tell the image's size, as .npz does"
+        )
+    warped = warp(read_for_warp(source, target, max_pixels), geometry.matrix, fixed.image_size)
+    write_raster(replace(warped, exif_orientation=fixed.exif_orientation), target)
 
 
 def read_for_warp(source: Path, target: Path, max_pixels: int | None) -> Raster:
