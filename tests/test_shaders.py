@@ -3,7 +3,6 @@
 import math
 from importlib.resources import files
 from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,13 +15,11 @@ from siftgpu.extraction import pipeline
 from siftgpu.extraction.atlas import Region, lay_out, octave_range
 from siftgpu.extraction.plan import Density, PassPlan
 from siftgpu.extraction.stages.recording import Recording
-from siftgpu.gl.resources import Buffer
-from siftgpu.matching.matcher import Matcher, Stored, arrange, stored_bytes
-from siftgpu.matching.rules import Rules
 from siftgpu.shaderbag import ShaderBag
 
 from . import glsl
 from .compare import assert_same
+from .pair_programs import record_pair
 from .scenes import clouds, photo
 
 # What OpenGL 4.3 guarantees, from ARB_compute_shader and ARB_shader_storage_buffer_object.
@@ -53,18 +50,12 @@ class Ledger:
 
     def dispatch(self, program, groups, *, then, arguments=None, **blocks):
         self.grids.append(groups)
-        self.ranges += blocks.values()
+        self.ranges += [block.part() for block in blocks.values() if block is not None]
 
     def stage(self, *arguments):
         pass
 
     barrier = fill = flush = stage
-
-
-def storage(size):
-    buffer = object.__new__(Buffer)
-    buffer.size = size
-    return buffer
 
 
 def record_extraction(ledger, config, size=(640, 480), pixel=(1, 1), tile=False, given=None):
@@ -73,15 +64,6 @@ def record_extraction(ledger, config, size=(640, 480), pixel=(1, 1), tile=False,
     recording = Recording(plan, ledger, ledger, {"leaves": None, "featurebits": None})
     pipeline.chain(recording, 0, subpixel=config.subpixel)
     recording.finish()
-
-
-def record_matching(ledger, lengths, guide=0):
-    matcher = object.__new__(Matcher)
-    matcher.shaders, matcher.scratch = ledger, SimpleNamespace(room=lambda *_: storage(2**40))
-    sides = [Stored(storage(stored_bytes(length)), length) for length in lengths]
-    for side in sides:
-        arrange(ledger, ledger, storage(128 * side.length).part(), side)
-    matcher.compare(ledger, *sides, Rules(), storage(8 * lengths[0]).part(), guide)
 
 
 @pytest.fixture(scope="module")
@@ -99,8 +81,8 @@ def programs():
     for peaks, *values in product(range(1, 5), *[(False, True)] * len(flags)):
         options = dict(zip(flags, values, strict=True))
         record_extraction(ledger, make_config(max_orientations=peaks, **options))
-    for guide in range(3):
-        record_matching(ledger, (500, 500), guide)
+    for placed in (False, True):
+        record_pair(ledger, (500, 500), placed)
     return [
         (name, shaderbag.generate(name, constants)[0])
         for (name, _), constants in ledger.programs.items()
@@ -145,7 +127,8 @@ def test_the_needs_of_a_program_are_read_rightly():
 
 def test_the_largest_work_is_within_the_guaranteed_limits():
     ledger = Ledger()
-    record_matching(ledger, (1_000_000, 70_000), guide=2)
+    record_pair(ledger, (1_000_000, 70_000), placed=False)
+    record_pair(ledger, (500_000, 70_000))
     assert max(part.size for part in ledger.ranges) <= BLOCK_BYTES
     assert not any(part.offset % OFFSET_ALIGNMENT for part in ledger.ranges)
     for preset in PRESETS:
