@@ -8,7 +8,7 @@
 
 layout(local_size_x = 64) in;
 layout(std430, binding = 2) writeonly buffer Hypotheses { Model hypotheses[]; };
-uniform uint round;
+uniform uint round_number;
 
 const uint SCORED = 512u;
 const uint ALWAYS = 16u;  // groups that run however good the fit is
@@ -79,7 +79,7 @@ void main() {
     if (thread == 0u) winner = 0u;
     barrier();
 
-    random_state = hashed(hashed(hashed(seed) + search.span.count) + (round << 24 | group << 6 | thread));
+    random_state = hashed(hashed(hashed(seed) + search.span.count) + (round_number << 24 | group << 6 | thread));
     draw_sample(count, way, way == ANYWHERE ? 1u + group % ENTRANTS : 1u);
     Model model;
     bool solved = solve(model);

@@ -151,7 +151,13 @@ def record_search(
         constants, slot = programs(model, shaders.software), 0
         for number, (groups, refined, iterations) in enumerate(_rounds(model, models)):
             commands.stage(f"{model}: sample")
-            dispatch("geometry_sample", constants["geometry_sample"], groups, BUFFERS, round=number)
+            dispatch(
+                "geometry_sample",
+                constants["geometry_sample"],
+                groups,
+                BUFFERS,
+                round_number=number,
+            )
             commands.stage(f"{model}: refine")
             counts = {"hypothesis_count": groups, "first_slot": slot, "iterations": iterations}
             dispatch("geometry_refine", constants["geometry_refine"], refined, BUFFERS, **counts)
