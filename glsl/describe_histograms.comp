@@ -6,6 +6,7 @@
 // cells of 3 sigma that is about a sample a pixel. A thread owns one column of the grid and keeps
 // its sums in registers, so there are no atomics and the order of additions is fixed.
 // With several DOMAINS, windows of those relative sizes are pooled (Dong and Soatto 2015).
+// With PIXEL_GRADIENTS, samples that lie far apart take their gradient from the pixels around them.
 #include "extract_bands.glsl"
 #include "describe_patch.glsl"
 
@@ -32,10 +33,32 @@ float window(int index) {
     return exp(cells * cells * -0.125);
 }
 
+#if PIXEL_GRADIENTS
+const float FAR_APART = 2.5;  // pixels between samples; those of a detected keypoint lie nearer
+
+struct Column { View view; vec2 middle; mat2 frame; int level; };
+Column own;  // what this thread last read
+
+// In place of the difference between the neighbouring samples, which would miss the fine detail.
+vec2 sharpened(vec2 slope, int row) {
+    if (length(own.frame[0]) <= FAR_APART) return slope;
+    vec2 point = own.middle + own.frame[1] * (float(row) - 15.5);
+    for (int axis = 0; axis < 2; ++axis) {
+        vec2 along = normalize(own.frame[axis]);
+        slope[axis] = read_point(own.view, point + along, own.level)
+            - read_point(own.view, point - along, own.level);
+    }
+    return slope;
+}
+#endif
+
 // Returns one bit for each row, set where the sample lies in the image.
 uint read_column(View view, vec2 offset, mat2 frame, int level) {
     int column = int(gl_LocalInvocationIndex);
     vec2 middle = offset + frame[0] * (float(column) - 15.5);
+#if PIXEL_GRADIENTS
+    own = Column(view, middle, frame, level);
+#endif
     uint inside = 0u;
     for (int first = 0; first < 32; first += 8)
         for (int i = 0; i < 8; ++i) {
@@ -67,6 +90,9 @@ void add_band(int band, uint inside, inout Bins upper, inout Bins lower) {
         vec2 slope = vec2(
             table[row][column + 1] - table[row][column - 1],
             table[row + 1][column] - table[row - 1][column]);
+#if PIXEL_GRADIENTS
+        slope = sharpened(slope, row);
+#endif
         Bins bins = spread(slope, float(inside >> row & 1u));
         float down = (float(i) + 0.5) / float(CELL);
         add(upper, bins, window(row) * (1.0 - down));

@@ -16,11 +16,13 @@ if (_root / "setup.cfg").is_file() and (_root / "glsl").is_dir():
     __path__.append(str(_root))
 
 _MODULES = {
+    "BFMatcher": "opencv",
     "Camera": "cameras",
     "Device": "gl.discovery",
     "Features": "features",
     "Geometry": "features",
     "Matches": "features",
+    "SIFT": "opencv",
     "SIFT_create": "opencv",
     "Sift": "sift",
     "SiftError": "errors",
@@ -49,6 +51,8 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from siftgpu.gl.discovery import Device as Device
     from siftgpu.gl.discovery import devices as devices
     from siftgpu.gl.discovery import release_memory as release_memory
+    from siftgpu.opencv import SIFT as SIFT
+    from siftgpu.opencv import BFMatcher as BFMatcher
     from siftgpu.opencv import SIFT_create as SIFT_create
     from siftgpu.sift import Sift as Sift
     from siftgpu.sift import extract as extract

@@ -60,6 +60,7 @@ class Tuning:
     orientation_peak: float = 0.8  # least height of an extra peak, relative to the highest
     cell_width: float = 3.0  # side of a descriptor cell, in sigmas
     shape_share: float = 1.0  # power of the measured stretch that affine frames take
+    pixel_gradients: bool = False  # for given keypoints that are large for the level they name
     raw_descriptors: bool = False  # float32 histograms, not normalised, in place of bytes
     upright_as_stored: bool = False  # `upright` ignores the EXIF orientation
 

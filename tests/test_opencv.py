@@ -1,4 +1,4 @@
-"""`siftgpu.SIFT_create` against `cv2.SIFT_create`."""
+"""`siftgpu.SIFT_create` and `siftgpu.BFMatcher` against OpenCV's."""
 
 import subprocess
 import sys
@@ -92,11 +92,20 @@ def test_each_describes_the_others_keypoints(photo, ours, theirs):
     assert np.median(cosines(descriptors, ours[1])) > 0.99
 
 
-def test_compute_takes_keypoints_without_an_angle(photo):
-    corners = cv2.FastFeatureDetector_create(40).detect(photo)
-    assert corners[0].angle == -1
-    _, descriptors = siftgpu.SIFT_create().compute(photo, corners)
-    np.testing.assert_allclose(np.linalg.norm(descriptors, axis=1), [512] * len(corners), atol=4)
+DETECTORS = {
+    "SIFT": cv2.SIFT_create().detect,
+    "FAST, with no angle": cv2.FastFeatureDetector_create(20).detect,
+    "ORB": cv2.ORB_create(100).detect,
+    "a grid": lambda _: [cv2.KeyPoint(x, y, 16) for x in range(9, 320, 30) for y in (9, 99, 199)],
+}
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_compute_gives_opencvs_descriptors_for_any_detector(name, photo):
+    keypoints, wanted = cv2.SIFT_create().compute(photo, DETECTORS[name](photo))
+    _, descriptors = siftgpu.SIFT_create().compute(photo, keypoints)
+    assert len(keypoints) > 30
+    assert np.median(cosines(descriptors, wanted)) > 0.98
 
 
 def test_colour_is_bgr(photo):
@@ -123,18 +132,81 @@ def test_no_keypoints_as_in_the_installed_opencv():
     assert repr(sift.compute(flat, [])) == repr(reference.compute(flat, []))
 
 
-def test_homography_script(photo, ours):
-    truth = cv2.getRotationMatrix2D((160, 120), 30, 0.9)
-    keypoints, descriptors = siftgpu.SIFT_create().detectAndCompute(
-        cv2.warpAffine(photo, truth, (320, 240)), None
+def find_object(library, thing, scene):
+    """The steps of OpenCV's tutorial on features and homographies: the thing's outline, drawn."""
+    sift = library.SIFT.create()
+    thing_points, thing_descriptors = sift.detectAndCompute(thing, None)
+    scene_points, scene_descriptors = sift.detectAndCompute(scene, None)
+    candidates = library.BFMatcher().knnMatch(thing_descriptors, scene_descriptors, k=2)
+    good = [best for best, second in candidates if best.distance < 0.7 * second.distance]
+    source = np.float32([thing_points[m.queryIdx].pt for m in good]).reshape(-1, 1, 2)
+    target = np.float32([scene_points[m.trainIdx].pt for m in good]).reshape(-1, 1, 2)
+    homography, inliers = cv2.findHomography(source, target, cv2.RANSAC, 5.0)
+    outline = cv2.perspectiveTransform(corners(thing), homography)
+    marked = cv2.polylines(scene.copy(), [np.int32(outline)], True, 255, 3)
+    picture = cv2.drawMatches(
+        thing, thing_points, marked, scene_points, good, None, matchesMask=inliers.ravel().tolist()
     )
-    candidates = cv2.BFMatcher().knnMatch(ours[1], descriptors, k=2)
-    good = [best for best, second in candidates if best.distance < 0.75 * second.distance]
-    source = np.float32([ours[0][m.queryIdx].pt for m in good])
-    target = np.float32([keypoints[m.trainIdx].pt for m in good])
-    homography, _ = cv2.findHomography(source, target, cv2.RANSAC, 1.0)
-    found = cv2.perspectiveTransform(source[None], homography)
-    assert abs(found - cv2.transform(source[None], truth)).mean() < 0.2
+    return outline, inliers.sum(), picture
+
+
+def corners(image):
+    height, width = image.shape[:2]
+    return np.float32([[0, 0], [0, height], [width, height], [width, 0]]).reshape(-1, 1, 2)
+
+
+def test_tutorial_with_only_the_detector_and_matcher_changed(photo):
+    thing = cv2.normalize(photo[..., 1], None, 0, 255, cv2.NORM_MINMAX)
+    truth = np.array([[0.8, -0.3, 90], [0.3, 0.8, 10], [2e-4, -1e-4, 1]])
+    scene = cv2.warpPerspective(thing, truth, (360, 320))
+    outline, inliers, picture = find_object(siftgpu, thing, scene)
+    assert abs(outline - cv2.perspectiveTransform(corners(thing), truth)).max() < 0.5
+    assert inliers > 0.9 * find_object(cv2, thing, scene)[1] > 50
+    assert picture.shape == (320, 680, 3)
+
+
+def fields(result):
+    if isinstance(result, cv2.DMatch):
+        return result.queryIdx, result.trainIdx, result.imgIdx, result.distance
+    assert type(result) is tuple
+    return [fields(each) for each in result]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("count", [1, 2, 90])
+def test_matcher_gives_opencvs_matches(dtype, count, ours, theirs):
+    query, train = ours[1][:120].astype(dtype), theirs[1][:count].astype(dtype)
+    train[-1], query[5] = train[0], query[4]  # ties
+    for cross_check, call, arguments in (
+        (False, "match", ()),
+        (False, "knnMatch", (1,)),
+        (False, "knnMatch", (2,)),
+        (True, "match", ()),
+        (True, "knnMatch", (1,)),
+        (True, "knnMatch", (1, None, True)),
+    ):
+        matchers = (each.BFMatcher.create(cv2.NORM_L2, cross_check) for each in (siftgpu, cv2))
+        found, wanted = (getattr(each, call)(query, train, *arguments) for each in matchers)
+        assert fields(found) == fields(wanted)
+
+
+def test_matcher_without_descriptors(ours):
+    matcher, none = siftgpu.BFMatcher(), np.empty((0, 128), np.float32)
+    for pair in ((None, ours[1]), (none, ours[1]), (ours[1], None), (ours[1], none)):
+        assert matcher.match(*pair) == matcher.knnMatch(*pair, k=2) == ()
+
+
+def test_matcher_names_what_it_cannot_do(ours):
+    descriptors = ours[1]
+    with pytest.raises(siftgpu.SiftError, match="NORM_L2"):
+        siftgpu.BFMatcher(cv2.NORM_HAMMING)
+    for cross_check, k in ((False, 3), (True, 2)):
+        with pytest.raises(siftgpu.SiftError, match="k must be"):
+            siftgpu.BFMatcher(crossCheck=cross_check).knnMatch(descriptors, descriptors, k)
+    with pytest.raises(siftgpu.SiftError, match="mask"):
+        siftgpu.BFMatcher().match(descriptors, descriptors, np.ones((2, 2), np.uint8))
+    with pytest.raises(siftgpu.SiftError, match="whole"):
+        siftgpu.BFMatcher().match(descriptors / 512, descriptors)
 
 
 @pytest.mark.parametrize(

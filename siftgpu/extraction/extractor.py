@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from siftgpu.config import Config
 from siftgpu.errors import OutOfMemoryError
@@ -161,7 +161,9 @@ class Extraction:
             options=config.recorded(),
         )
 
-    def describe(self, context: Context, keypoints: ArrayLike) -> Features:
+    def describe(
+        self, context: Context, keypoints: ArrayLike, levels: NDArray[Any] | None = None
+    ) -> Features:
         """Finish with the caller's keypoints in place of detection."""
         rows = checked_keypoints(keypoints)
         prepared, config = self.prepared, self.prepared.config
@@ -175,7 +177,7 @@ class Extraction:
             prepared = prepared._replace(
                 image=image, octaves=range(config.first_octave, config.first_octave + 1)
             )
-        given = GivenKeypoints.place(inner, prepared.image.size, prepared.octaves, config)
+        given = GivenKeypoints.place(inner, prepared.image.size, prepared.octaves, config, levels)
         self.prepared = prepared._replace(given=given)
         found, tiles = self._compute(context)
         features = self._features(context, given.choose(found), tiles)

@@ -72,7 +72,10 @@ class GivenKeypoints(NamedTuple):
     repeated: NDArray[np.intp]  # the keypoints that have a second record
 
     @staticmethod
-    def place(rows: Floats, size: Pair, octaves: range, config: Config) -> GivenKeypoints:
+    def place(
+        rows: Floats, size: Pair, octaves: range, config: Config, named: NDArray[Any] | None = None
+    ) -> GivenKeypoints:
+        """A level that is `named`, counted as by `Config.level_of`, overrules the scale's."""
         level = config.level_of(rows[:, 2])
         nearest = np.rint(level).astype(int)
         first, last = octaves[0] * config.levels + 1, (octaves[-1] + 1) * config.levels
@@ -89,8 +92,10 @@ class GivenKeypoints(NamedTuple):
             "their descriptors are zero or mean nothing",
         )
         second = nearest + np.where(level > nearest, 1, -1)
-        repeated = np.flatnonzero((second >= first) & (second <= last) & config.subpixel)
-        steps = np.concatenate([nearest, second[repeated]])
+        named = nearest if named is None else named
+        possible = (second >= first) & (second <= last) & (named == nearest)
+        repeated = np.flatnonzero(possible & config.subpixel)
+        steps = np.concatenate([named, second[repeated]])
         records = _records(np.concatenate([rows, rows[repeated]]), steps, size, octaves, config)
         return GivenKeypoints(records, rows.shape[1] == 4, repeated)
 

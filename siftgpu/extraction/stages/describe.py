@@ -83,6 +83,7 @@ def describe(recording: Recording) -> None:
         "CELL_WIDTH": float(config.tuning.cell_width),
         "DOMAINS": _domains(config),
         "ROOT": config.normalization == "root",
+        "PIXEL_GRADIENTS": config.tuning.pixel_gradients,
         "RAW": config.tuning.raw_descriptors,
     }
     recording.stage("describe")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
@@ -12,8 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from siftgpu.config import Config, Tuning
-from siftgpu.errors import ArgumentError
+from siftgpu.errors import ArgumentError, SiftWarning
+from siftgpu.extraction.extractor import Extraction
+from siftgpu.extraction.given_keypoints import checked_keypoints
 from siftgpu.features import DESCRIPTOR_SIZE, Features
+from siftgpu.gl.discovery import open_device
+from siftgpu.opencv.matcher import NORM_L2
 from siftgpu.sift import Sift
 
 if TYPE_CHECKING:
@@ -22,7 +27,7 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 KeyPoints: TypeAlias = "tuple[KeyPoint, ...]"
 
-_CV_8U, _CV_32F, _NORM_L2 = 0, 5, 4  # OpenCV's constants, so that cv2 need not be imported yet
+_CV_8U, _CV_32F = 0, 5  # OpenCV's constants, so that cv2 need not be imported yet
 
 
 def SIFT_create(
@@ -69,6 +74,8 @@ class SIFT:
     As in OpenCV, results are returned: a `descriptors` argument is only a place holder.
     """
 
+    create = staticmethod(SIFT_create)
+
     def __init__(self, config: Config, descriptor_type: int) -> None:
         self._config = config
         self._descriptor_type = descriptor_type
@@ -81,13 +88,26 @@ class SIFT:
     def compute(
         self, image: Array, keypoints: Sequence[KeyPoint], descriptors: Array | None = None
     ) -> tuple[KeyPoints, Array | None]:
-        """Describe the keypoints by their `pt`, `size` and `angle`, and keep them all, in order."""
+        """Describe the keypoints and keep them all, in order.
+
+        As in OpenCV, `octave` picks the level to read, and `size` only the window. Keypoints of
+        other detectors often name a much sharper level than their size would.
+        """
         try:
             rows = [(*k.pt, k.size / 2, math.radians(k.angle % 360)) for k in keypoints]
+            packed = np.array([k.octave for k in keypoints], np.int32)
         except (AttributeError, TypeError) as error:
             raise ArgumentError("keypoints must be a sequence of cv2.KeyPoint") from error
-        table = np.array(rows, np.float32).reshape(-1, 4)
-        features = self._sift.describe(_single(image), table, bgr=True)
+        table = checked_keypoints(rows)
+        levels = packed.astype(np.int8).astype(int) * self._config.levels + (packed >> 8 & 255)
+        large = bool((self._config.level_of(table[:, 2]) > levels + 1).any())
+        tuning = replace(self._config.tuning, pixel_gradients=large)
+        config = replace(self._config, max_features=None, max_orientations=1, tuning=tuning)
+        extraction = Extraction(config, _single(image), None, bgr=True)
+        features = extraction.describe(open_device(config.device), table, levels)
+        if large and features.tiles > 1:
+            message = "the image was tiled, which may cut the windows of large keypoints at a seam"
+            warnings.warn(message, SiftWarning, stacklevel=2)
         return tuple(keypoints), self._descriptors(features)
 
     def detectAndCompute(
@@ -103,7 +123,7 @@ class SIFT:
         return self._descriptor_type
 
     def defaultNorm(self) -> int:
-        return _NORM_L2
+        return NORM_L2
 
     def _keypoints(self, features: Features) -> KeyPoints:
         import cv2
@@ -111,7 +131,7 @@ class SIFT:
         degrees = np.degrees(features.angle) % 360
         octave = _packed_octave(features.scale, self._config)
         columns = (*features.xy.T, 2 * features.scale, degrees, features.response, octave)
-        return tuple(map(cv2.KeyPoint, *(column.tolist() for column in columns)))
+        return tuple(map(cv2.KeyPoint, *(column.data for column in columns)))
 
     def _descriptors(self, features: Features) -> Array | None:
         import cv2
