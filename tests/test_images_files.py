@@ -294,14 +294,21 @@ JPEGS = {
     "cmyk": CASES["cmyk.jpg"][0],
     "restarts": cv2.imencode(".jpg", RGB, [cv2.IMWRITE_JPEG_RST_INTERVAL, 1])[1].tobytes(),
 }
+TRAILERS = {
+    "none": b"",
+    "text": b"maker trailer " * 300,
+    "zeros": bytes(999),
+    "erased": b"\xff" * 999,
+    "binary": np.random.default_rng(0).bytes(5000),
+    "preview": CASES["grey.jpg"][0],
+}
 
 
 @pytest.mark.parametrize("name", JPEGS)
-@pytest.mark.parametrize(
-    "trailer", [b"", b"maker trailer " * 300, bytes(999), b"\xff" * 999], ids=len
-)
+@pytest.mark.parametrize("trailer", TRAILERS)
 def test_whole_jpeg_needs_no_end_marker(name, trailer, read):
-    assert np.array_equal(read(JPEGS[name][:-2] + trailer).pixels, read(JPEGS[name]).pixels)
+    found = read(JPEGS[name][:-2] + TRAILERS[trailer])
+    assert np.array_equal(found.pixels, read(JPEGS[name]).pixels)
 
 
 @pytest.mark.parametrize("name", JPEGS)
@@ -317,8 +324,9 @@ def test_cut_jpeg_is_refused_wherever_it_is_cut(name, filling, read):
 
 def test_jpeg_that_lacks_its_middle_is_named(read):
     data = JPEGS["baseline"]
-    with pytest.warns(SiftWarning, match="image: damaged: its data ends"):
-        read(data[:5000] + data[9000:])
+    for middle in (b"", b"\xff\x02"):
+        with pytest.warns(SiftWarning, match="image: damaged: its data ends"):
+            assert error_of(read(data[:5000] + middle + data[9000:]))[:16].mean() < 3
     assert (read(encode(np.full((24, 24), 128, np.uint8), "JPEG")).pixels == 128).all()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -20,6 +21,9 @@ _UNREACHED = 128  # the grey of the blocks for which libjpeg has no data
 # Arbitrary codes, and again after each of the eight restart markers, since any may be due.
 _CODES = bytes(range(1, 255, 3))
 _MORE_CODES = _CODES + b"".join(bytes([0xFF, 0xD0 + number]) + _CODES for number in range(8))
+# A marker other than a restart; and other than those of a further scan and its tables.
+_STOP = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
+_STOP_BETWEEN_SCANS = re.compile(rb"\xff[^\0\xd0-\xd7\xff\xc4\xcc\xda\xdb\xdd]")
 # The start of a scan of one component: its first and last coefficient, and its range of bits.
 _SCAN = re.compile(rb"\xff\xda\0\x08\x01..(...)", re.DOTALL)
 
@@ -29,22 +33,36 @@ def decode_jpeg(stream: BinaryIO, request: Request) -> Raster:
     header = JpegImageFile(stream)
     request.check_size(*header.size)
     body, data = stream.tell(), content(stream)
-    if data.rfind(_END, body) < 0:
-        # An unfinished download may end in zeros, which are valid codes, and flash memory in 0xFF.
-        # The last few such bytes may be the picture's own.
-        codes = data[: len(data.rstrip(b"\0\xff")) + 3].rstrip(b"\xff")
-        if _is_cut(codes) or _lacks_scans(header, codes[body:]):
+    has_end, raster = data.rfind(_END, body) >= 0, None
+    if has_end:
+        with suppress(Jpeg8Error):  # a stray marker, which may lie beyond the picture
+            raster = _pixels(header, data, request)
+    if raster is None or (raster.pixels[-1, -8:] == _UNREACHED).all():
+        codes = _without_trailer(header, data, body)
+        cut = _is_cut(codes) or (raster is None and _lacks_scans(header, codes[body:]))
+        if cut and not has_end:
             raise Refusal("truncated")
-        data = codes + _END
-
-    if header.mode == "CMYK":  # which libjpeg cannot convert
-        raster = Raster.of(opencv_decode(data, grey=not request.every_band), bgr=True)
-    else:
-        colour = request.every_band and header.mode == "RGB"
-        raster = Raster.of(jpeg8_decode(data, outcolorspace="RGB" if colour else "GRAYSCALE"))
-    if (raster.pixels[-1, -8:] == _UNREACHED).all() and _is_cut(data[: data.find(_END, body)]):
-        request.warn("damaged: its data ends before the picture does, and the rest is grey")
+        raster = raster or _pixels(header, codes + _END, request)
+        if cut:
+            request.warn("damaged: its data ends before the picture does")
     return replace(raster, exif_orientation=exif_orientation(header.info.get("exif"), request.name))
+
+
+def _pixels(header: JpegImageFile, data: bytes, request: Request) -> Raster:
+    if header.mode == "CMYK":  # which libjpeg cannot convert
+        return Raster.of(opencv_decode(data, grey=not request.every_band), bgr=True)
+    colour = request.every_band and header.mode == "RGB"
+    return Raster.of(jpeg8_decode(data, outcolorspace="RGB" if colour else "GRAYSCALE"))
+
+
+def _without_trailer(header: JpegImageFile, data: bytes, body: int) -> bytes:
+    """The file up to the first marker that is no part of a picture, and without any filling."""
+    stop = _STOP_BETWEEN_SCANS if header.info.get("progressive") else _STOP
+    if found := stop.search(data, body):
+        return data[: found.start()]
+    # An unfinished download may end in zeros, which are valid codes, and flash memory in 0xFF.
+    # The first few such bytes may be the picture's own.
+    return data[: len(data.rstrip(b"\0\xff")) + 3].rstrip(b"\xff")
 
 
 def _is_cut(codes: bytes) -> bool:
