@@ -104,7 +104,8 @@ void store_peaks(uint index, Keypoint keypoint, float unit) {
         image_angle(shape, turns.x), image_angle(shape, turns.y),
         image_angle(shape, turns.z), image_angle(shape, turns.w));
 #endif
-    keypoints[index].scores = kept * score(keypoint, total / unit / (1.0 - float(outside) / 65536.0));
+    float slope = total / unit / (1.0 - float(outside) / 65536.0);
+    keypoints[index].scores = kept * score(keypoint, slope, heights.x / max(total, 1e-30));
     feature_bits[keypoint.candidate] = index << 4 | (1u << count) - 1u;
 }
 

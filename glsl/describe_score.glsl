@@ -1,21 +1,27 @@
-// describe_score.glsl: what a cap ranks a keypoint's features by, strongest angle first. Always positive.
-// `slope` is the sum of the orientation votes: about 3 in ordinary texture, and 0.15 in noise.
+// describe_score.glsl: what a cap ranks a keypoint's features by, strongest angle first.
+// It is always positive. `slope` is the sum of the orientation votes: about 3 in ordinary texture,
+// and 0.15 in noise. `agreement` is the highest bin's share of them.
 #include "extract_keypoint.glsl"
 
-vec4 score(Keypoint keypoint, float slope) {
+vec4 score(Keypoint keypoint, float slope, float agreement) {
     float strength = max(abs(keypoint.response), 1e-20);
-#if BY_SCORE
-    // A blob is found again if it is large, round, and stands out from the gradients around it. That
-    // last term also spreads the budget: a region of a quarter the contrast scores 0.6 as much.
-    // SLOPE_FLOOR keeps noise in flat regions from standing out. A higher power of the scale would
-    // give a few more matches, at less exact positions.
-    const float SLOPE_FLOOR = 0.3;
     float scale = keypoint.sigma * plan.octaves[keypoint.octave].pixel_size;
-    strength *= pow(scale / (slope + SLOPE_FLOOR), 0.75);
-    strength *= inversesqrt(keypoint.edginess * dot(keypoint.shape, keypoint.shape));
-    return strength * vec4(1, vec3(0.6));  // they add no new position
+    float stretch = dot(keypoint.shape, keypoint.shape);  // 2 for a circle
+#if BY_SCORE && EARLY_SCORE  // that of version 0.1.0, so that its collections can be added to
+    strength *= pow(scale / (slope + 0.3), 0.75);
+    strength *= inversesqrt(keypoint.edginess * stretch);
+    return strength * vec4(1, vec3(0.6));
+#elif BY_SCORE
+    // A blob is found again if it is large and round, stands out from the gradients around it, and
+    // has one clear direction, which grass and leaves lack. A higher power of the scale would give
+    // more matches on those, and less exact positions on buildings. Standing out also spreads the
+    // budget over regions of low contrast. SLOPE_FLOOR keeps noise in flat regions from standing out.
+    const float SLOPE_FLOOR = 0.6;
+    strength *= pow(scale, 1.25) * pow(max(agreement, 0.01) / (slope + SLOPE_FLOOR), 0.75);
+    strength /= pow(keypoint.edginess, 0.25) * pow(stretch, 1.5);
+    return strength * vec4(1, vec3(0.3));  // further angles add no new position
 #elif BY_SCALE
-    return vec4(keypoint.sigma * plan.octaves[keypoint.octave].pixel_size);
+    return vec4(scale);
 #else
     return vec4(strength);
 #endif

@@ -63,6 +63,7 @@ class Tuning:
     pixel_gradients: bool = False  # for given keypoints that are large for the level they name
     raw_descriptors: bool = False  # float32 histograms, not normalised, in place of bytes
     upright_as_stored: bool = False  # `upright` ignores the EXIF orientation
+    early_score: bool = False  # rank="score" is that of version 0.1.0
 
 
 def device_choice(text: str) -> int | str:
@@ -150,8 +151,9 @@ class Config:
         state.pop("_recorded", None)
         if "rank" not in state:
             tuning = dict(vars(state["tuning"]))
-            state["rank"] = "score" if tuning.pop("ranking") == "matchability" else "response"
-            state["tuning"] = replace(_RELEASED_CLASSIC, **tuning)
+            scored = tuning.pop("ranking") == "matchability"
+            state["rank"] = "score" if scored else "response"
+            state["tuning"] = replace(_RELEASED_CLASSIC, **tuning, early_score=scored)
         vars(self).update(state)
 
     @property
@@ -192,6 +194,7 @@ class Config:
             ("upright_as_stored",): self.upright,
             ("orientation_peak",): self.peaks > 1,
             ("orientation_extent",): scored or not self.upright,
+            ("early_score",): scored,
             ("shape_share",): self.affine_shape,
             ("cell_width", "domain_size_pooling", "raw_descriptors"): self.descriptors,
         }
@@ -234,7 +237,9 @@ def make_config(preset: str = DEFAULT_PRESET, **options: Any) -> Config:
 
 
 _RELEASED_CLASSIC = Tuning(upright_as_stored=True)
-_RELEASED_OTHERS = replace(_RELEASED_CLASSIC, cell_width=3.5, blur_extent=3.0, shape_share=0.85)
+_RELEASED_OTHERS = replace(
+    _RELEASED_CLASSIC, early_score=True, cell_width=3.5, blur_extent=3.0, shape_share=0.85
+)
 
 
 def as_released(recorded: dict[str, Any]) -> Config:

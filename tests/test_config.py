@@ -4,6 +4,7 @@ import pickle
 from dataclasses import fields, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -12,7 +13,7 @@ from siftgpu import Sift
 from siftgpu.config import PRESETS, Config, Options, Tuning, as_released, make_config
 from siftgpu.host.options import declared
 
-from .compare import ARRAYS
+from .compare import ARRAYS, cosines
 from .scenes import photo
 
 
@@ -48,12 +49,24 @@ def test_a_pickled_sift_and_recorded_options_give_the_released_settings(pickled,
     assert len(sift.extract(photo(60, 50))) > 5
 
 
+def test_the_released_settings_still_give_the_released_features(pickled):
+    sample = cv2.imread(str(Path(__file__).parent.parent / "samples" / "caliterra_a.jpg"), 0)
+    image, expected = (
+        cv2.resize(sample, (160, 120), interpolation=cv2.INTER_AREA),
+        pickled["features"],
+    )
+    found = pickled["best"].extract(image)
+    np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.01)  # on any device
+    assert cosines(found.descriptors, expected.descriptors).min() > 0.999
+    assert np.abs(Sift(**expected.options).extract(image).xy - expected.xy).max() > 1
+
+
 def test_fingerprints_stay_as_they_were_stored(pickled):
     assert Config().fingerprint() == '{"algorithm": 1}'
     assert as_released(pickled["features"].options).fingerprint() == (
         '{"affine_shape": true, "algorithm": 1, "blur_extent": 3.0, "cell_width": 3.5, '
-        '"domain_size_pooling": true, "edge_threshold": 20.0, "levels": 4, "max_features": 24, '
-        '"peak_threshold": 0.001, "rank": "score", "shape_share": 0.85}'
+        '"domain_size_pooling": true, "early_score": true, "edge_threshold": 20.0, "levels": 4, '
+        '"max_features": 24, "peak_threshold": 0.001, "rank": "score", "shape_share": 0.85}'
     )
 
 

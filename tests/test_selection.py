@@ -74,9 +74,8 @@ def test_the_ranking_agrees_with_the_reference():
     assert np.isin(np.argsort(scores)[-200:], kept).mean() > 0.9
 
 
-@pytest.mark.parametrize("loser", [2.5, np.diag([8, 3.2])], ids=["small", "long"])
-def test_a_large_round_blob_outranks_a_stronger_one_that_is_not(loser):
-    image = 0.1 + 0.6 * blob((160, 80), (40.3, 40), 5) + 0.8 * blob((160, 80), (120.3, 40), loser)
+def test_a_large_blob_outranks_a_stronger_small_one():
+    image = 0.1 + 0.6 * blob((160, 80), (40.3, 40), 5) + 0.8 * blob((160, 80), (120.3, 40), 2.5)
     for preset, x in (("classic", 120.3), ("balanced", 40.3)):
         found = Sift(preset, max_features=1, auto_range=False).extract(image)
         np.testing.assert_allclose(found.xy, [(x, 40)], atol=0.5)

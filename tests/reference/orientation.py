@@ -7,12 +7,17 @@ from .patches import direction_shares, gaussian, gradients
 BINS = 36
 
 
-def orientations(level, xy, scale, least=0.8):
-    """The peaks' angles, strongest first."""
+def smoothed_votes(level, xy, scale):
     places, slopes = gradients(level, xy, scale * np.eye(2), 3 * 1.5)
     votes = gaussian(places, 1.5) @ direction_shares(slopes, BINS)
     for _ in range(2):
         votes = sum(w * np.roll(votes, k - 3) for k, w in enumerate((1, 3, 6, 7, 6, 3, 1))) / 27
+    return votes
+
+
+def orientations(level, xy, scale, least=0.8):
+    """The peaks' angles, strongest first."""
+    votes = smoothed_votes(level, xy, scale)
     before, after = np.roll(votes, 1), np.roll(votes, -1)
     peaks = np.flatnonzero((votes > before) & (votes > after) & (votes > least * votes.max()))
     peaks = peaks[np.argsort(-votes[peaks])]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .detection import derivatives
+from .orientation import smoothed_votes
 from .patches import gaussian, gradients, level_for
 
 
@@ -20,4 +21,6 @@ def matchability(space, config, xy, scale, response):
     places, slopes = gradients(level_for(space, config, scale), xy, scale * np.eye(2), 3 * 1.5)
     mean = np.average(np.hypot(*slopes.T), weights=gaussian(places, 1.5))
     slope = mean / 2.0**number * 2 * np.pi * 3**2
-    return response * (scale / (slope + 0.3)) ** 0.75 / np.sqrt(edginess)
+    votes = smoothed_votes(level_for(space, config, scale), xy, scale)
+    agreement = votes.max() / votes.sum()
+    return response * scale**1.25 * (agreement / (slope + 0.6)) ** 0.75 / edginess**0.25

@@ -68,6 +68,7 @@ def orient(recording: Recording) -> None:
         "UPRIGHT": config.upright,
         "AFFINE_SHAPE": config.affine_shape,
         "BY_SCORE": config.rank == "score",
+        "EARLY_SCORE": config.tuning.early_score,
         "BY_SCALE": config.rank == "scale",
     }
     recording.stage("orient")
