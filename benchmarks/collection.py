@@ -24,16 +24,16 @@ from measuring import host_bytes
 from numpy.typing import NDArray
 
 import siftgpu
-from siftgpu.collection import pairs
 from siftgpu.collection.executors.worker import Worker
-from siftgpu.collection.outputs.ledger import PAIR_BASE
+from siftgpu.collection.inputs.photos import Inputs
+from siftgpu.collection.options import NEIGHBOURS, InputOptions
+from siftgpu.collection.outputs.tables import PAIR_BASE
 from siftgpu.collection.pair_options import PairOptions
+from siftgpu.collection.pairs import orders
 from siftgpu.collection.report import Report
-from siftgpu.collection.sources import collect
 from siftgpu.collection.values import Parcel, View
 from siftgpu.config import make_config
 from siftgpu.host.ordered import cores
-from siftgpu.retrieval import vlad as retrieval
 
 BEST = 10  # verified pairs of each image that retrieval should keep
 
@@ -72,7 +72,11 @@ def make_collection(photos: Sequence[Path], folder: Path, count: int, width: int
 
     folder.mkdir()
     with ThreadPoolExecutor() as pool:
-        originals = list(pool.map(read, (source.path for source in collect(photos)[0])))
+        originals = list(
+            pool.map(
+                read, (source.path for source in Inputs(photos, InputOptions(), folder).sources)
+            )
+        )
         if not originals:
             raise click.ClickException("there are no photos")
         click.echo(f"{count} views, {width} px wide, of {len(originals)} photos")
@@ -124,7 +128,7 @@ def rate(photos: Sequence[Path], scratch: Path, small: bool, verified: int) -> N
     with closing(Worker(make_config())) as worker:
         list(worker.match([(0, 1)], library, PairOptions()))  # compiles the kernels
         start = time.perf_counter()
-        results = worker.match(pairs.exhaustive(range(count)), library, PairOptions())
+        results = worker.match(orders.exhaustive(range(count)), library, PairOptions())
         sizes = [len(each.matches) for each in results]
         seconds = time.perf_counter() - start
     click.echo(
@@ -177,7 +181,7 @@ def retrieval_(
     kept = sum((min(pair), max(pair)) in counts["retrieval"] for pair in best)
     click.echo(
         f"kept {kept} of {len(best)} best pairs ({kept / max(len(best), 1):.1%}) with "
-        f"{most} features and {retrieval.NEIGHBOURS} neighbours chosen by each image"
+        f"{most} features and {NEIGHBOURS['retrieval']} neighbours chosen by each image"
     )
 
 

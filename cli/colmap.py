@@ -7,34 +7,42 @@ from typing import Any
 
 import click
 
-from .jobs import make_job, pair_options, pairs_option, ray_option, tell
-from .options import PATH, json_option, masks_option, sift_options
+from siftgpu.collection.options import CameraOptions, ChoiceOptions, InputOptions
+from siftgpu.collection.pair_options import PairOptions
+
+from .jobs import GroupedCommand, image_folder, job_options, make_job, ray_option, shell_line, tell
+from .options import PATH, json_option
+
+_EXAMPLES = """\b
+Examples:
+  siftgpu colmap photos/ database.db
+  siftgpu colmap survey/ database.db --pairs spatial
+  siftgpu colmap walk.mp4 database.db --fps 3 --pairs sequential,retrieval
+  siftgpu colmap rig/ database.db --cameras folder --camera-model OPENCV_FISHEYE
+  siftgpu colmap photos/ database.db --camera-model PINHOLE --camera-params 1400,1400,960,540
+"""
 
 
-@click.command("colmap")
-@click.argument("images", type=PATH)
+@click.command("colmap", cls=GroupedCommand, epilog=_EXAMPLES)
+@click.argument("images", type=PATH, metavar="IMAGES_OR_VIDEO")
 @click.argument("database", type=click.Path(dir_okay=False, path_type=Path))
-@pairs_option
-@click.option("--single-camera", is_flag=True, help="All images share one camera.")
-@masks_option
 @ray_option
 @json_option
-@sift_options
-@pair_options
+@job_options(InputOptions, CameraOptions, ChoiceOptions, PairOptions)
 def command(
-    images: Path,
-    database: Path,
-    pairs: str,
-    single_camera: bool,
-    masks: Path | None,
-    ray: str | None,
-    as_json: bool,
-    options: dict[str, Any],
+    images: Path, database: Path, ray: str | None, as_json: bool, options: dict[str, Any]
 ) -> int:
     """Fill a database for COLMAP's mapper.
 
-    Extracts, matches and verifies the folder IMAGES. A bad image is named and skipped.
-    Run again, it does only what is left.
+    Extracts, matches and verifies a folder of images, or a video. A bad image is named and
+    skipped. Run again, it does only what is left, and the defaults of features and matching are
+    those that the database was made with.
     """
-    job = make_job(images, pairs, masks, ray, options)
-    return tell(job.to_colmap(database, single_camera), database, as_json)
+    report = make_job(images, options, ray).to_colmap(database)
+    sparse = database.parent / "sparse"
+    paths = "--database_path", database, "--image_path", image_folder(report)
+    mapper = shell_line("colmap", "mapper", *paths, "--output_path", sparse)
+    step = f"{shell_line('mkdir', '-p', sparse)} && {mapper}"
+    if not report.pairs:
+        step = "run this again with other photos or --pairs, to have pairs to map"
+    return tell(report, database, as_json, step)

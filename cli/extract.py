@@ -4,26 +4,39 @@ from __future__ import annotations
 
 from contextlib import closing
 from dataclasses import asdict
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 
-from siftgpu.collection.batch import Done, fill
 from siftgpu.collection.executors.start import start
-from siftgpu.collection.outputs.folder import Store
-from siftgpu.collection.sources import Failure, collect
-from siftgpu.config import make_config
+from siftgpu.collection.inputs.photos import Inputs
+from siftgpu.collection.options import InputOptions
+from siftgpu.collection.outputs.folder import FeatureFolder
+from siftgpu.collection.resume import Done, fill
+from siftgpu.collection.sources import Failure
 from siftgpu.formats import SUFFIXES
+from siftgpu.host.files import make_folder
+from siftgpu.host.options import declared
 
 from . import terminal
-from .jobs import ray_option
-from .options import PATH, json_option, masks_option, sift_options
+from .jobs import GroupedCommand, ray_option
+from .options import PATH, json_option, option_flags, sift_options
+
+_EXAMPLES = """\b
+Examples:
+  siftgpu extract photos/ -o features/
+  siftgpu extract a.jpg b.jpg -o features/ --preset best --max-features 4000 --draw
+  siftgpu extract walk.mp4 -o features/ --fps 5
+"""
 
 
-@click.command("extract")
-@click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="IMAGE_OR_FOLDER...")
+class _Command(GroupedCommand):
+    extraction_defaults: ClassVar[dict[str, Any]] = {}
+
+
+@click.command("extract", cls=_Command, epilog=_EXAMPLES)
+@click.argument("inputs", nargs=-1, required=True, type=PATH, metavar="IMAGE_FOLDER_OR_VIDEO...")
 @click.option(
     "-o",
     "--output",
@@ -38,19 +51,19 @@ from .options import PATH, json_option, masks_option, sift_options
     default="npz",
     help="The files' format (default: npz).",
 )
-@masks_option
 @click.option("--draw", is_flag=True, help="Also write a picture of each image's keypoints.")
 @ray_option
 @json_option
+@option_flags(declared(InputOptions), "reading", InputOptions)
 @sift_options
 def command(
     inputs: tuple[Path, ...],
     output: Path,
     format: str,
-    masks: Path | None,
     draw: bool,
     ray: str | None,
     as_json: bool,
+    reading: dict[str, Any],
     options: dict[str, Any],
 ) -> int:
     """Write a feature file for each image.
@@ -58,16 +71,18 @@ def command(
     a/b.jpg below a given folder becomes FOLDER/a/b.jpg.npz. A bad image is named and skipped.
     Run again, it does only the images that are new or whose file, mask or options changed.
     """
-    sources, unusable = collect(inputs, masks)
-    store = Store(output, make_config(**options), format, draw)
+    found = Inputs(inputs, InputOptions(**reading), output / "frames")
+    folder = FeatureFolder(output, options, found.sources, format, draw)
     done: list[Done] = []
     failed: list[Failure] = []
     with (
-        closing(start(store.config, ray)) as workers,
-        closing(fill(store, sources, workers.extract)) as outcomes,
-        terminal.progress(len(unusable) + len(sources), "images") as advance,
+        closing(start(folder.config, ray)) as workers,
+        closing(found.batches()) as batches,
+        closing(fill(folder, batches, folder.config, workers.extract)) as outcomes,
+        terminal.progress(found.expected, "images") as advance,
     ):
-        for outcome in chain(unusable, outcomes):
+        make_folder(output)
+        for outcome in outcomes:
             advance()
             if isinstance(outcome, Failure):
                 failed.append(outcome)
@@ -75,18 +90,26 @@ def command(
                 continue
             done.append(outcome)
             if not as_json:
-                state = "already in" if outcome.reused else "->"
-                terminal.say(f"{outcome.source.path}: {outcome.summary} {state} {outcome.output}")
+                state, source = "already in" if outcome.reused else "->", outcome.source
+                terminal.say(f"{source.path}: {outcome.summary} {state} {folder.path(source)}")
+    folder.finish()
     if as_json:
-        rank = {source: index for index, source in enumerate(sources)}
-        images = [_record(each) for each in sorted(done, key=lambda each: rank[each.source])]
-        terminal.say_json({"images": images, "failed": [each.record() for each in failed]})
+        rank = {source: index for index, source in enumerate(found.sources)}
+        done.sort(key=lambda each: (rank.get(each.source, len(rank)), each.source.name))
+        terminal.say_json(
+            {
+                "images": [_record(each, folder.path(each.source)) for each in done],
+                "failed": [each.record() for each in failed],
+                "passed_over": found.passed_over,
+            }
+        )
     elif len(done) + len(failed) > 1:
         reused = sum(each.reused for each in done)
         terminal.say(f"{len(done) - reused} extracted, {reused} up to date, {len(failed)} failed")
     return 1 if failed else 0
 
 
-def _record(done: Done) -> dict[str, Any]:
-    names = {"image": str(done.source.path), "output": str(done.output)}
+def _record(done: Done, output: Path) -> dict[str, Any]:
+    assert done.summary
+    names = {"image": str(done.source.path), "output": str(output)}
     return names | asdict(done.summary) | {"reused": done.reused}

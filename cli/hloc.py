@@ -7,31 +7,53 @@ from typing import Any
 
 import click
 
-from .jobs import make_job, pair_options, pairs_option, ray_option, tell
-from .options import PATH, json_option, masks_option, sift_options
+from siftgpu.collection.options import ChoiceOptions, InputOptions
+from siftgpu.collection.pair_options import PairOptions
+
+from .jobs import GroupedCommand, image_folder, job_options, make_job, ray_option, tell
+from .options import PATH, json_option
+
+_EXAMPLES = """\b
+Examples:
+  siftgpu hloc photos/ outputs/ --pairs retrieval
+  siftgpu hloc photos/ outputs/ --pairs retrieval --queries night/
+"""
 
 
-@click.command("hloc")
-@click.argument("images", type=PATH)
+@click.command("hloc", cls=GroupedCommand, epilog=_EXAMPLES)
+@click.argument("images", type=PATH, metavar="IMAGES_OR_VIDEO")
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-@pairs_option
-@masks_option
+@click.option(
+    "--queries",
+    type=PATH,
+    metavar="FOLDER",
+    help="Images to localize: paired with the collection, and not with each other.",
+)
 @ray_option
 @json_option
-@sift_options
-@pair_options
+@job_options(InputOptions, ChoiceOptions, PairOptions)
 def command(
     images: Path,
     folder: Path,
-    pairs: str,
-    masks: Path | None,
+    queries: Path | None,
     ray: str | None,
     as_json: bool,
     options: dict[str, Any],
 ) -> int:
     """Write hloc's feature, match and pair files.
 
-    Extracts and matches the folder IMAGES into features.h5, matches.h5 and pairs.txt in FOLDER.
-    A bad image is named and skipped. Run again, it does only what is left.
+    Extracts and matches a folder of images, or a video, into features.h5, matches.h5 and pairs.txt
+    in FOLDER. A bad image is named and skipped. Run again, it does only what is left, and the
+    defaults of features and matching are those that the folder was made with.
     """
-    return tell(make_job(images, pairs, masks, ray, options).to_hloc(folder), folder, as_json)
+    report = make_job(images, options, ray).to_hloc(folder, queries)
+    files = [str(folder / name) for name in ("pairs.txt", "features.h5", "matches.h5")]
+    if queries:
+        step = f"hloc.localize_sfm.main, with {', '.join(files)}"
+    else:
+        paths = ", ".join(
+            f"Path({p!r})" for p in (str(folder / "sfm"), image_folder(report), *files)
+        )
+        names = f"sorted(hloc.utils.io.list_h5_names({files[1]!r}))"
+        step = f"hloc.reconstruction.main({paths}, image_list={names})"
+    return tell(report, folder, as_json, step)

@@ -1,31 +1,30 @@
-"""What the commands for whole collections share: their flags, and how they report."""
+"""What the commands for whole collections share: their flags, their help, and how they report."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import asdict, fields
+import shlex
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import click
 
-from siftgpu.collection.pair_options import PairOptions
+from siftgpu.collection.options import CameraOptions, ChoiceOptions, InputOptions
+from siftgpu.collection.pair_options import COLLECTION_DEFAULTS, PairOptions
 from siftgpu.collection.report import Report, Watcher
-from siftgpu.config import make_config
-from siftgpu.errors import ArgumentError
+from siftgpu.config import Config, make_config
+from siftgpu.host.options import declared
 
 from . import terminal
-from .options import Command, require_descriptors
+from .options import Command, option_flags, require_descriptors, sift_options
 
 if TYPE_CHECKING:
     from siftgpu.collection.job import Job
 
-pairs_option = click.option(
-    "--pairs",
-    default="exhaustive",
-    metavar="METHOD|FILE",
-    help="exhaustive (default), sequential, retrieval, or a file with two names a line.",
-)
+_MOST_CAMERAS = 8  # lines of a summary
 
 ray_option = click.option(
     "--ray",
@@ -34,52 +33,114 @@ ray_option = click.option(
 )
 
 
-def pair_options(command: Command) -> Command:
-    """Add the flags of `PairOptions`, below `sift_options`. Those given join `options`."""
+def job_options(*kinds: type[Any]) -> Callable[[Command], Command]:
+    """Add the flags of these dataclasses and of `Sift`. Those given arrive as `options`."""
 
-    @functools.wraps(command)
-    def gathered(options: dict[str, Any], **values: Any) -> Any:
-        require_descriptors(make_config(**options))
-        flags = {each.name: values.pop(each.name) for each in fields(PairOptions)}
-        given = {name: value for name, value in flags.items() if value is not None}
-        try:
-            PairOptions(**given)
-        except ArgumentError as error:
-            name, rest = str(error).split(" ", 1)
-            raise click.UsageError(f"--{name.replace('_', '-')} {rest}") from error
-        return command(options=options | given, **values)
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def joined(options: dict[str, Any], **values: Any) -> Any:
+            require_descriptors(make_config(**options))
+            for kind in kinds:
+                options |= values.pop(kind.__name__)
+            return command(options=options, **values)
 
-    for each in reversed(fields(PairOptions)):
-        name, kind = each.name.replace("_", "-"), type(each.default)
-        flag = f"--{name}/--no-{name}" if kind is bool else f"--{name}"
-        click.option(flag, type=kind, default=None, **each.metadata)(gathered)
-    return gathered
+        flagged = sift_options(joined)
+        for kind in reversed(kinds):
+            flagged = option_flags(declared(kind), kind.__name__, kind)(flagged)
+        return flagged
+
+    return decorate
 
 
-def make_job(
-    images: Path, pairs: str, masks: Path | None, ray: str | None, options: dict[str, Any]
-) -> Job:
+class GroupedCommand(click.Command):
+    """Its help has the flags in groups, each flag with its default."""
+
+    extraction_defaults: ClassVar[dict[str, Any]] = COLLECTION_DEFAULTS
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, Any] = {
+            "Inputs": InputOptions(),
+            "Cameras": CameraOptions(),
+            "Pairs": ChoiceOptions(),
+            "Matching": PairOptions(),
+            "Features": make_config(**self.extraction_defaults),
+        }
+        rows: dict[str, list[tuple[str, str]]] = {title: [] for title in ["Options", *groups]}
+        for param in self.get_params(context):
+            if row := param.get_help_record(context):
+                name, (flag, text) = param.name or "", row
+                title = next((t for t, each in groups.items() if hasattr(each, name)), "Options")
+                if isinstance(groups.get(title), Config):
+                    text = text.split(" (default: ")[0].rstrip(".") + "."
+                if title in groups and (default := getattr(groups[title], name)) is not None:
+                    shown = ("off", "on")[default] if isinstance(default, bool) else default
+                    text = f"{text.rstrip('.')} (default: {shown})."
+                rows[title].append((flag, text))
+        for title in filter(rows.get, rows):
+            with formatter.section(title):
+                formatter.write_dl(rows[title])
+
+
+def make_job(images: Path, options: dict[str, Any], ray: str | None) -> Job:
     from siftgpu.collection.job import Job
 
     watcher = Watcher(lambda failure: terminal.error(str(failure)), terminal.progress)
-    return Job(images, options, pairs, masks, ray, watcher)
+    return Job(images, options, ray, watcher)
 
 
-def tell(report: Report, output: Path, as_json: bool) -> int:
+def tell(report: Report, output: Path, as_json: bool, next_step: str) -> int:
     """Print the report, and give the exit status."""
     if as_json:
         terminal.say_json(asdict(report))
-    else:
-        limits = {"capped": report.capped, "with whole-pixel positions": report.fell_back}
-        notes = "".join(f", {count} {what}" for what, count in limits.items() if count)
-        terminal.say(
-            f"images: {report.extracted} extracted ({report.features} features{notes}), "
-            f"{report.images - report.extracted} up to date, {len(report.failed)} failed"
-        )
-        verified = "" if report.verified is None else f" ({report.verified} verified)"
-        terminal.say(
-            f"pairs: {report.matched} matched{verified}, {report.pairs - report.matched} up to date"
-        )
-        times = ", ".join(f"{stage} {time:.1f} s" for stage, time in report.seconds.items())
-        terminal.say(f"{times} -> {output}")
+        return 1 if report.failed else 0
+    limits = {"capped": report.capped, "with whole-pixel positions": report.fell_back}
+    others = {"pruned": len(report.pruned), "with a position": report.located}
+    terminal.say(
+        f"images: {report.extracted} extracted ({report.features} features{_counts(limits)}), "
+        f"{report.images - report.extracted} up to date, {len(report.failed)} failed"
+        + _counts(others)
+    )
+    for line in _camera_lines(report.cameras):
+        terminal.say(line)
+    verified = "" if report.verified is None else f" ({report.verified} verified)"
+    terminal.say(
+        f"pairs: {report.matched} matched{verified}, {report.pairs - report.matched} up to date"
+    )
+    times = ", ".join(f"{stage} {time:.1f} s" for stage, time in report.seconds.items())
+    terminal.say(f"{times} -> {output}")
+    if len(report.folders) > 1:
+        folders = ", ".join(report.folders)
+        terminal.say(f"the next step needs one folder with the photos of all of these: {folders}")
+    terminal.say(f"next: {next_step}")
     return 1 if report.failed else 0
+
+
+def image_folder(report: Report) -> str:
+    """For the next step: the one that the names start from, as short as it can be written."""
+    if len(report.folders) != 1:
+        return "ALL_PHOTOS"
+    folder = Path(report.folders[0])
+    return str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)
+
+
+def shell_line(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return "".join(f", {count} {what}" for what, count in counts.items() if count)
+
+
+def _camera_lines(cameras: list[dict[str, Any]]) -> list[str]:
+    """Those with the most images, and a count of the rest."""
+    ordered = sorted(cameras, key=lambda camera: -camera["images"])
+    lines = []
+    for camera in ordered[:_MOST_CAMERAS]:
+        (width, height), count, focal = camera["size"], camera["images"], camera["params"][0]
+        lens = f", focal length {focal:.0f} px" if focal else ""
+        lines.append(
+            f"camera {camera['id']}: {count} image{'s' * (count > 1)}, {camera['model']} "
+            f"{width}x{height}{lens} ({camera['focal_from']})"
+        )
+    rest = Counter(camera["focal_from"] for camera in ordered[_MOST_CAMERAS:])
+    return lines + [f"{count} more cameras ({origin})" for origin, count in rest.items()]

@@ -91,13 +91,6 @@ sift_options = option_flags({"preset": _PRESET, **declared(Config)}, "options", 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
-masks_option = click.option(
-    "--masks",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    metavar="FOLDER",
-    help="Holds a.jpg.png or a.png for each image a.jpg. Black means no features.",
-)
-
 model_option = click.option(
     "--model",
     type=click.Choice(["fundamental", "homography", "affine", "similarity"]),

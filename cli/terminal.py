@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
+
+FIRST_LINE_SECONDS, LINE_SECONDS = 2.0, 5.0  # until a line of progress in a log, and between two
 
 
 def say(text: str) -> None:
@@ -30,9 +33,9 @@ _bars: list[Any] = []  # the progress bars on show
 
 @contextmanager
 def progress(total: int, unit: str) -> Iterator[Callable[[], object]]:
-    """Show a bar on a terminal, and give the function that advances it by one."""
+    """Give the function that says one more is done. A terminal gets a bar, and a log some lines."""
     if total < 2 or not sys.stderr.isatty():
-        yield lambda: None
+        yield _progress_lines(total, unit)
         return
     from tqdm import tqdm
 
@@ -42,6 +45,20 @@ def progress(total: int, unit: str) -> Iterator[Callable[[], object]]:
             yield bar.update
         finally:
             _bars.pop()
+
+
+def _progress_lines(total: int, unit: str) -> Callable[[], None]:
+    done, start, due = 0, time.monotonic(), FIRST_LINE_SECONDS
+
+    def advance() -> None:
+        nonlocal done, due
+        done += 1
+        if (seconds := time.monotonic() - start) >= due:
+            due = seconds + LINE_SECONDS
+            count = f"{done} of {max(total, done)} {unit}"
+            _line(f"siftgpu: progress: {count} in {seconds:.0f} s", sys.stderr)
+
+    return advance
 
 
 def printable(text: str) -> str:

@@ -14,7 +14,7 @@ from siftgpu.cli import main
 class Result:
     status: int
     out: str
-    errors: list[str]  # the lines of standard error
+    errors: list[str]  # the lines of standard error, but for those of progress
 
     @property
     def json(self):
@@ -24,7 +24,7 @@ class Result:
 def run(capsys, *words):
     status = main([str(word) for word in words])
     out, err = capsys.readouterr()
-    return Result(status, out, err.splitlines())
+    return Result(status, out, [line for line in err.splitlines() if " progress: " not in line])
 
 
 def texture(seed=0, shape=(72, 96)):

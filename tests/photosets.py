@@ -2,9 +2,13 @@
 
 import sqlite3
 from contextlib import closing
+from fractions import Fraction
 
 import cv2
 import numpy as np
+import PIL.Image
+from PIL.ExifTags import IFD, Base
+from PIL.TiffImagePlugin import IFDRational
 
 from tests.commands import save, texture
 
@@ -21,6 +25,36 @@ def strip(folder, names):
     for index, name in enumerate(names):
         save(folder / name, whole[:, STEP * index : STEP * index + 96])
     return folder
+
+
+def rational(value):
+    return IFDRational(Fraction(value).limit_denominator()) if isinstance(value, float) else value
+
+
+def photo(path, step=0, *, seed=0, size=(96, 72), gps=None, **tags):
+    """A window of a strip as a file with EXIF tags, given by their names."""
+    exif = PIL.Image.Exif()
+    for name, value in tags.items():
+        (exif if name in ("Make", "Model") else exif.get_ifd(IFD.Exif))[Base[name]] = rational(
+            value
+        )
+    exif.get_ifd(IFD.GPSInfo).update(gps or {})
+    whole = texture(seed, (size[1], size[0] + STEP * 40))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    window = whole[:, STEP * step : STEP * step + size[0]]
+    PIL.Image.fromarray(window).save(path, exif=exif, quality=92)
+    return path
+
+
+def gps(north, east, up=100.0):
+    """The tags for a position in degrees and metres."""
+
+    def parts(angle):
+        minutes, seconds = divmod(abs(angle) * 3600, 60)
+        return (*divmod(minutes, 60), round(seconds, 6))
+
+    tags = {1: "NS"[int(north < 0)], 2: parts(north), 3: "EW"[int(east < 0)], 4: parts(east)}
+    return tags if up is None else tags | {5: bytes([int(up < 0)]), 6: abs(up)}
 
 
 def room(folder, count, size=(256, 192)):

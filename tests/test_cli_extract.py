@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.collection import batch
-from siftgpu.collection.outputs.folder import Store
-from siftgpu.collection.sources import collect
+from siftgpu.collection.outputs.folder import FeatureFolder
+from siftgpu.collection.resume import fill
+from siftgpu.collection.sources import Source
 from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.formats import SUFFIXES
@@ -193,9 +193,7 @@ def test_one_unwritable_output_does_not_stop_the_rest(extract):
 
 
 def test_extraction_waits_for_the_writers():
-    for index in range(60):
-        Path(f"in/{index}.png").touch()
-    sources, _ = collect([Path("in")])
+    sources = [Source(Path("in/a.bmp"), f"{index}.bmp") for index in range(62)]
     features, made = siftgpu.extract("in/a.bmp"), []
 
     def instant(todo):
@@ -203,7 +201,7 @@ def test_extraction_waits_for_the_writers():
             made.append(source)
             yield features
 
-    outcomes = batch.fill(Store(Path("out"), make_config()), sources, instant)
+    outcomes = fill(FeatureFolder(Path("out"), {}, sources), [sources], make_config(), instant)
     ahead = [len(made) - index for index, _ in enumerate(outcomes)]
     assert len(ahead) == 62
     assert max(ahead) <= 17

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.collection import pairs
+from siftgpu.collection.pairs import orders
 from tests.commands import run
 from tests.photosets import strip
 
@@ -27,35 +27,26 @@ def uploads(ordered, room):
 @pytest.mark.parametrize("count", [0, 1, 2, 64, 65, 200])
 def test_exhaustive_gives_each_pair_once(count):
     images = np.random.default_rng(0).permutation(count).tolist()
-    assert sorted(pairs.exhaustive(images)) == list(combinations(range(count), 2))
+    assert sorted(orders.exhaustive(images)) == list(combinations(range(count), 2))
 
 
 def test_blocks_use_each_upload_many_times():
-    ordered = list(pairs.exhaustive(range(500)))
-    assert uploads(ordered, 3 * pairs.BLOCK) < len(ordered) / 50
+    ordered = list(orders.exhaustive(range(500)))
+    assert uploads(ordered, 3 * orders.BLOCK) < len(ordered) / 50
 
 
 def test_sequential_gives_near_images_and_a_few_far_ones():
-    found = list(pairs.sequential(range(100)))
+    found = list(orders.sequential(range(100), 10))
     assert len(found) == len(set(found))
     assert [b for a, b in sorted(found) if a == 0] == [*range(1, 11), 16, 32, 64]
-    assert pairs.in_order({"x10.jpg": 1, "x9.jpg": 2, "a/2.jpg": 3}) == [3, 2, 1]
+    assert orders.in_order({"x10.jpg": 1, "x9.jpg": 2, "a/2.jpg": 3}) == [3, 2, 1]
 
 
 def test_neighbouring_gives_each_pair_once():
     random = np.random.default_rng(0)
     neighbours = np.array([(row + 1 + random.permutation(29)[:8]) % 30 for row in range(30)])
     wanted = {tuple(sorted((row, other))) for row in range(30) for other in neighbours[row]}
-    assert sorted(pairs.neighbouring(range(30), neighbours)) == sorted(wanted)
-
-
-def test_a_list_of_pairs_may_be_aligned_with_tabs_and_an_empty_one_warns(tmp_path):
-    path = tmp_path / "pairs.txt"
-    path.write_text("a 1\t\tb\nb \t a 1\n")
-    assert list(pairs.read(path, {"a 1", "b"})) == [("a 1", "b"), ("b", "a 1")]
-    path.write_text("# nothing\n")
-    with pytest.warns(siftgpu.SiftWarning, match="lists no pairs"):
-        assert list(pairs.read(path, {"b"})) == []
+    assert sorted(orders.neighbouring(range(30), neighbours)) == sorted(wanted)
 
 
 @pytest.mark.parametrize(

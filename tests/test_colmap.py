@@ -95,7 +95,7 @@ def test_a_changed_image_or_mask_is_done_again_with_its_pairs(images, database, 
     fill(images, database)
     os.utime(images / "0.png", (1, 1))
     touched = fill(images, database)
-    assert (touched.extracted, touched.matched) == (1, 0)
+    assert (touched.extracted, touched.matched) == (0, 0)
 
     save(images / "1.png", texture(1))
     changed = fill(images, database)
@@ -202,7 +202,7 @@ def test_pair_modes(tmp_path, database):
     [
         ("0.png 1.png\n0.png 7.png", "line 2: there is no image 7.png"),
         ("0.png", "line 1: expected two names"),
-        (None, "exhaustive, sequential, retrieval or a file"),
+        (None, "retrieval, none or a file"),
     ],
 )
 def test_a_bad_list_of_pairs_stops_the_job_at_once(images, database, capsys, text, reason):

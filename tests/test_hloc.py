@@ -1,13 +1,16 @@
 """`siftgpu hloc`, with its files read in the way that hloc reads them."""
 
+import signal
+from contextlib import suppress
+
 import h5py
 import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.collection.outputs.hloc import HlocFolder
+from siftgpu.collection.outputs import hloc
 from tests.commands import run, save, texture
-from tests.photosets import FLAGS, OPTIONS, strip
+from tests.photosets import FLAGS, OPTIONS, gps, photo, strip
 
 NAMES = ["db/a.png", "db/é'b.png", "query/deep/c.png"]
 FILES = ["features.h5", "matches.h5", "pairs.txt"]
@@ -118,15 +121,47 @@ def test_other_options_are_refused(images, out):
 
 
 def test_a_full_disk_leaves_no_partial_file(images, out, monkeypatch):
-    def fill_up(self, stream, names):
-        stream.write(b"half")
+    def fill_up(*arguments):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(HlocFolder, "_matches", fill_up)
+        patch.setattr(hloc, "_pair_group", fill_up)
         with pytest.raises(siftgpu.SiftError, match=r"matches\.h5: No space"):
             siftgpu.to_hloc(images, out, **OPTIONS)
     assert sorted(path.name for path in out.iterdir()) == ["features.h5", "siftgpu.db"]
     report = siftgpu.to_hloc(images, out, **OPTIONS)
     assert (report.extracted, report.matched) == (0, 0)
     assert len(matches(out, *NAMES[:2])[0]) > 30
+
+
+@pytest.mark.parametrize("method", ["exhaustive", "retrieval", "spatial"])
+def test_queries_are_paired_with_the_collection_only(tmp_path, out, method):
+    for folder, prefix in (("images", "db"), ("night", "q")):
+        for index in range(3):
+            place = {"seed": index, "gps": gps(1, index)}
+            photo(tmp_path / folder / f"{prefix}{index}.jpg", len(prefix), **place)
+    options = OPTIONS | {"pairs": method, "neighbours": 1}
+    siftgpu.to_hloc(tmp_path / "images", out, queries=tmp_path / "night", **options)
+    asked = [(a, b) for a, b in listed(out) if "q" in a + b]
+    assert all(a.startswith("q") and b.startswith("db") for a, b in asked)
+    assert len(asked) == (9 if method == "exhaustive" else 3)
+    assert {(f"q{n}.jpg", f"db{n}.jpg") for n in range(3)} <= set(asked)
+    siftgpu.to_hloc(tmp_path / "images", out, **options)
+    assert not any("q" in a + b for a, b in listed(out))
+
+
+def test_queries_below_the_collection_keep_their_names(images, out):
+    siftgpu.to_hloc(images, out, queries=images / "query", **OPTIONS)
+    assert listed(out) == [NAMES[:2], [NAMES[2], NAMES[0]], [NAMES[2], NAMES[1]]]
+
+
+def test_ctrl_c_is_heard_while_h5py_writes(images, out, monkeypatch):
+    def swallowing(*arguments):
+        """As a callback of h5py's does, if the signal is handled in it."""
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(hloc, "_pair_group", swallowing)
+    with pytest.raises(KeyboardInterrupt):
+        siftgpu.to_hloc(images, out, **OPTIONS)
+    assert sorted(path.name for path in out.iterdir()) == ["features.h5", "siftgpu.db"]

@@ -72,7 +72,7 @@ class TestCluster:
         flags = [*FLAGS, "--device", "software", "--ray", "local"]
         result = run(capsys, "colmap", plain[0], tmp_path / "ray.db", *flags)
         assert result.status == 1
-        assert "4.png" in result.errors[-1]
+        assert any("4.png" in line for line in result.errors)
         assert rows(tmp_path / "ray.db") == plain[1]
 
     def test_also_when_workers_are_killed(self, plain, tmp_path):
@@ -92,7 +92,7 @@ class TestCluster:
 
         watcher = Watcher(lambda failure: None, progress)
         job = Job(plain[0], SOFTWARE, ray="local", watcher=watcher)
-        assert len(job.to_colmap(tmp_path / "ray.db", single_camera=False).failed) == 1
+        assert len(job.to_colmap(tmp_path / "ray.db").failed) == 1
         assert killed.keys() == {"images", "pairs"}
         assert rows(tmp_path / "ray.db") == plain[1]
 

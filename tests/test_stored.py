@@ -1,17 +1,25 @@
-"""The databases of every released version can be added to, and lose nothing.
+"""The outputs of every version can be added to, and lose nothing.
 
-Each file in data/ holds a.png and b.png, with 40 `classic` features each, and their pair.
+Each database in data/ holds a.png and b.png, with 40 `classic` features each, and their pair.
+Each outputs-*.zip holds two photos with EXIF, and the four kinds of output that they gave with
+`--max-features 40`. Since no copy keeps a file's inode, its state was taken to be its size.
 """
 
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import siftgpu
-from tests.photosets import strip
+from siftgpu import config
+from siftgpu.collection import settings, stamps
+from siftgpu.collection.outputs import folder
+from tests.commands import run
+from tests.photosets import photo, query, strip
 
 DATA = Path(__file__).parent / "data"
 
@@ -33,7 +41,93 @@ def test_a_stored_database_takes_more_images(name, tmp_path):
     with pytest.raises(siftgpu.SiftError, match="max_features=40"):
         job(images, output, preset="classic", max_features=41)
     report = job(images, output, preset="classic", max_features=40)
-    assert (report.extracted, report.matched) == (2, 1)
+    assert (report.extracted, report.matched) == (2, 5)
     for old, new in zip(before, results(database), strict=True):
         assert new[: len(old)] == old
-        assert len(new) == 2 * len(old)
+
+
+def unpack(version, tmp_path, monkeypatch):
+    shutil.unpack_archive(DATA / f"outputs-{version}.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def in_place(monkeypatch):
+    """Makes the unpacked files the very ones that were stamped."""
+    for module in (stamps, folder):
+        monkeypatch.setattr(module, "file_state", lambda path: [path.stat().st_size, 0, 0, 0])
+
+
+@pytest.fixture
+def retuned(monkeypatch):
+    other = {"levels": 2, "tuning": replace(config.PRESETS["balanced"]["tuning"], cell_width=2.0)}
+    monkeypatch.setitem(config.PRESETS, "balanced", config.PRESETS["balanced"] | other)
+    monkeypatch.setattr(settings, "COLLECTION_DEFAULTS", {"preset": "fast"})
+
+
+def assert_alike(stored, again):
+    """Another device made the stored descriptors, so a few may differ."""
+    distances = np.abs(stored.astype(int)[:, None] - again).max(axis=2)
+    assert np.median(distances.min(axis=1)) <= 1
+
+
+JOBS = {"colmap": "colmap/database.db", "hloc": "hloc"}
+LEDGERS = {"colmap": "colmap/database.db", "hloc": "hloc/siftgpu.db"}
+
+
+@pytest.mark.usefixtures("in_place", "retuned")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_job_resumes_with_its_own_settings(kind, version, tmp_path, monkeypatch, capsys):
+    unpack(version, tmp_path, monkeypatch)
+    before = results(LEDGERS[kind])
+    shutil.copyfile("images/0.jpg", "images/twin.jpg")
+    report = run(capsys, kind, "images", JOBS[kind], "--json").json
+    assert [report[key] for key in ("extracted", "matched", "located")] == [1, 2, 3]
+    assert len(report["cameras"]) == (kind == "colmap")
+    after = results(LEDGERS[kind])
+    assert [new[: len(old)] for old, new in zip(before, after, strict=True)] == before
+    first, _, twin = (np.frombuffer(data, np.uint8).reshape(-1, 128) for (data,) in after[1])
+    assert_alike(first, twin)
+
+    monkeypatch.setattr(stamps, "file_state", lambda path: [1])  # as after a copy
+    assert run(capsys, kind, "images", JOBS[kind], "--json").json["extracted"] == 0
+
+
+@pytest.mark.usefixtures("in_place", "retuned")
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize(("format", "suffix"), [("npz", "npz"), ("lowe", "key")])
+def test_a_released_folder_resumes_with_its_tuning(
+    format, suffix, alone, tmp_path, monkeypatch, capsys
+):
+    unpack("v1", tmp_path, monkeypatch)
+    before = {path: path.read_bytes() for path in Path(format).iterdir()}
+    shutil.copyfile("images/0.jpg", "images/twin.jpg")
+    flags = "-o", format, "--format", format, "--max-features", 40, "--json"
+    result = run(capsys, "extract", "images/twin.jpg" if alone else "images", *flags)
+    assert sum(not image["reused"] for image in result.json["images"]) == 1
+    assert all(image["reused"] for image in run(capsys, "extract", "images", *flags).json["images"])
+    assert {path: path.read_bytes() for path in before} == before
+    assert_alike(*(siftgpu.load(f"{format}/{n}.jpg.{suffix}").descriptors for n in ("0", "twin")))
+
+
+@pytest.mark.parametrize("format", ["npz", "lowe"])
+def test_a_copied_folder_resumes(format, tmp_path, monkeypatch, capsys):
+    unpack("v2", tmp_path, monkeypatch)
+    recipe = config.make_config(max_features=40).fingerprint()
+    receipt = folder.FeatureFolder(Path(format), {}, [], format)._receipt
+    made_with = stamps.Stamp.parse(receipt(next(Path(format).glob("0*")))["stamp"]).recipe
+    flags = "-o", format, "--format", format, "--max-features", 40, "--json"
+    reused = [image["reused"] for image in run(capsys, "extract", "images", *flags).json["images"]]
+    assert reused == [recipe == made_with] * 2  # a retuned preset gives other features
+
+
+def test_a_copy_of_a_released_database_is_told_from_a_second_card(tmp_path, monkeypatch, capsys):
+    unpack("v1", tmp_path, monkeypatch)
+    before = results(LEDGERS["colmap"])
+    photo(Path("card/0.jpg"), seed=5)
+    assert "name is taken" in run(capsys, "colmap", "card", JOBS["colmap"]).errors[0]
+    assert results(LEDGERS["colmap"]) == before
+    report = run(capsys, "colmap", "images", JOBS["colmap"], "--json").json
+    assert (report["extracted"], report["failed"]) == (2, [])
+    assert query(LEDGERS["colmap"], "SELECT count(*) FROM pose_priors") == [(2,)]

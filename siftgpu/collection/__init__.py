@@ -6,7 +6,8 @@ Only these two functions load with siftgpu. The rest loads when one is called.
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias, Unpack
 
 from siftgpu.collection.pair_options import PairKeywords
 from siftgpu.config import Options
@@ -14,45 +15,57 @@ from siftgpu.config import Options
 if TYPE_CHECKING:
     from siftgpu.collection.report import Report
 
+_Path: TypeAlias = "str | os.PathLike[str]"
+
 
 class Keywords(Options, PairKeywords, total=False):
-    """The options of `Sift` and of `PairOptions`. An existing output supplies those not given."""
+    """For type checkers. `collection/options.py` declares and explains those added here."""
 
     preset: str
+    image_list: _Path | None
+    masks: _Path | None
+    mask: _Path | None
+    fps: float
+    frames: _Path | None
+    pairs: _Path | None
+    neighbours: int | None
+    prune: bool
+
+
+class ColmapKeywords(Keywords, total=False):
+    cameras: Literal["auto", "single", "folder", "image"] | None
+    single_camera: bool
+    camera_model: str | None
+    camera_params: str | Sequence[float] | None
 
 
 def to_colmap(
-    images: str | os.PathLike[str],
-    database: str | os.PathLike[str],
-    *,
-    pairs: str | os.PathLike[str] = "exhaustive",
-    single_camera: bool = False,
-    masks: str | os.PathLike[str] | None = None,
-    ray: str | None = None,
-    **options: Unpack[Keywords],
+    images: _Path, database: _Path, *, ray: str | None = None, **options: Unpack[ColmapKeywords]
 ) -> Report:
-    """Extract, match and verify a folder of images into a database for COLMAP's mapper.
+    """Extract, match and verify a folder of images, or a video, into a database for COLMAP.
 
-    `pairs` is "exhaustive", "sequential", "retrieval" or a file, `masks` a folder, and `ray` a
-    cluster's address or "local". A bad image is skipped, with a warning, and listed in the
-    report's `failed`. Called again, it does only what is left.
+    Each flag of `siftgpu colmap` is a keyword, such as `pairs="sequential,retrieval"`,
+    `cameras="single"` or `max_features=4000`. `ray` is a cluster's address or "local". A bad
+    image is skipped, with a warning, and listed in the report's `failed`. Called again, it does
+    only what is left, and options that are not given are those that the database was made with.
     """
     from siftgpu.collection.job import Job
 
-    job = Job(images, options, pairs, masks, ray)
-    return job.to_colmap(database, single_camera)
+    return Job(images, options, ray).to_colmap(database)
 
 
 def to_hloc(
-    images: str | os.PathLike[str],
-    folder: str | os.PathLike[str],
+    images: _Path,
+    folder: _Path,
     *,
-    pairs: str | os.PathLike[str] = "exhaustive",
-    masks: str | os.PathLike[str] | None = None,
+    queries: _Path | None = None,
     ray: str | None = None,
     **options: Unpack[Keywords],
 ) -> Report:
-    """Write hloc's features.h5, matches.h5 and pairs.txt in `folder`. Otherwise as `to_colmap`."""
+    """Write hloc's features.h5, matches.h5 and pairs.txt in `folder`. Otherwise as `to_colmap`.
+
+    The images in the folder `queries` are paired with the collection, and not with each other.
+    """
     from siftgpu.collection.job import Job
 
-    return Job(images, options, pairs, masks, ray).to_hloc(folder)
+    return Job(images, options, ray).to_hloc(folder, queries)

@@ -1,184 +1,185 @@
-"""The stages of a job, and the one writer of its output."""
+"""One run from photos to matched pairs: its stages, and the one writer of its output."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
-from functools import partial
+from dataclasses import fields
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-
-from siftgpu.collection import pairs
 from siftgpu.collection.executors.start import start
 from siftgpu.collection.extras import require
+from siftgpu.collection.inputs.photos import Inputs, is_video
+from siftgpu.collection.options import CameraOptions, ChoiceOptions, InputOptions, as_path
 from siftgpu.collection.outputs.ledger import Ledger
+from siftgpu.collection.pair_options import PairOptions
+from siftgpu.collection.pairs import graph
+from siftgpu.collection.pairs.choosing import Chooser, PairFiles, Pairs
 from siftgpu.collection.report import Report, Watcher
+from siftgpu.collection.resume import fill
 from siftgpu.collection.settings import resolve
-from siftgpu.collection.sources import Failure, Source, collect
+from siftgpu.collection.sources import Failure, some_of
 from siftgpu.collection.values import Pair
-from siftgpu.errors import ArgumentError, FileError, SiftError
-from siftgpu.features import DESCRIPTOR_SIZE, Floats
+from siftgpu.config import Config
+from siftgpu.errors import ArgumentError, FileError, SiftWarning
+from siftgpu.host.options import declared, refuse_unknown
 
 PathLike = str | os.PathLike[str]
-Pairs = Callable[[], Iterator[Pair]]  # gives the same pairs each time
-_METHODS = ("exhaustive", "sequential", "retrieval")
+L = TypeVar("L", bound=Ledger)
 
 
 class Job:
-    """One run over a folder. Nothing is written until the arguments are known to be usable."""
+    """Nothing is written until the arguments are known to be usable."""
 
     def __init__(
         self,
         images: PathLike,
         options: Mapping[str, Any],
-        pairing: PathLike = "exhaustive",
-        masks: PathLike | None = None,
         ray: str | None = None,
         watcher: Watcher | None = None,
     ) -> None:
-        resolve(options, None, Path())  # checks them
-        self._folder = _folder("images", images)
-        self._masks = None if masks is None else _folder("masks", masks)
-        self._pairing = pairing if pairing in _METHODS else _path("pairs", pairing)
-        self._given, self._ray = options, ray
+        """`options` holds only the keywords that the user gave."""
+        self._images, self._options, self._ray = as_path("images", images), options, ray
         self._watcher, self._report = watcher or Watcher(), Report()
-        self._listed: pairs.Listed | None = None
-        self._ids: dict[str, int] = {}  # the images whose features are up to date
+        self._choice = ChoiceOptions(**self._given(ChoiceOptions))
+        self._stack = ExitStack()
 
-    def to_colmap(self, database: PathLike, single_camera: bool) -> Report:
-        path = _path("database", database)
-        with ExitStack() as stack:
-            with self._report.stage("start"):
-                from siftgpu.collection.outputs.colmap import ColmapDatabase
+    def _given(self, kind: type[Any]) -> dict[str, Any]:
+        known = {each.name for each in fields(kind)}
+        return {name: value for name, value in self._options.items() if name in known}
 
-                self._settings = resolve(self._given, ColmapDatabase.settings_in(path), path)
-                self._start(stack)
-                ledger = stack.enter_context(ColmapDatabase.open(path, self._settings))
-            ledger.single_camera, self._report.verified = single_camera, 0
+    def to_colmap(self, database: PathLike) -> Report:
+        from siftgpu.collection.outputs.colmap.database import ColmapDatabase
+
+        path, report = as_path("database", database), self._report
+        with self._stack:
+            with report.stage("start"):
+                cameras = CameraOptions(**self._given(CameraOptions))
+                self._check_names(*declared(CameraOptions))
+                ledger = self._start(ColmapDatabase, path, None)
+                sources = self._inputs.sources
+                sources[:] = [each for each in sources if each.name not in ledger.foreign]
+                ledger.cameras.begin(cameras, sources)
+                report.verified = 0
             self._fill(ledger)
-            with self._report.stage("finish"):
-                stack.close()
-        return self._report
+            with report.stage("finish"):
+                report.cameras = ledger.cameras.records()
+                self._finish(ledger)
+        return report
 
-    def to_hloc(self, folder: PathLike) -> Report:
-        path = _path("folder", folder)
-        with ExitStack() as stack:
+    def to_hloc(self, folder: PathLike, queries: PathLike | None = None) -> Report:
+        path = as_path("folder", folder)
+        with self._stack:
             with self._report.stage("start"):
+                self._check_names()
                 require("h5py", "hloc")
                 from siftgpu.collection.outputs.hloc import LEDGER, HlocFolder
 
-                self._settings = resolve(self._given, HlocFolder.settings_in(path / LEDGER), path)
-                self._start(stack)
-                ledger = stack.enter_context(HlocFolder.open(path / LEDGER, self._settings))
+                asking = None if queries is None else as_path("queries", queries)
+                ledger = self._start(HlocFolder, path / LEDGER, asking)
             chosen = self._fill(ledger)
             with self._report.stage("finish"):
                 ledger.export({image: name for name, image in self._ids.items()}, chosen())
-                stack.close()
+                self._finish(ledger)
         return self._report
 
-    def _start(self, stack: ExitStack) -> None:
-        self._sources, self._unusable = collect([self._folder], self._masks)
-        if not self._sources:
-            raise FileError(str(next(iter(self._unusable), f"{self._folder} holds only masks")))
-        if isinstance(self._pairing, Path):
-            names = {source.name for source in self._sources}
-            names.update(each.path.relative_to(self._folder).as_posix() for each in self._unusable)
-            listed = pairs.Listed(pairs.read(self._pairing, names))
-            self._listed = stack.enter_context(closing(listed))
-        self._workers = stack.enter_context(closing(start(self._settings.config, self._ray)))
+    def _check_names(self, *more: str) -> None:
+        kinds = Config, PairOptions, InputOptions, ChoiceOptions
+        refuse_unknown(self._options, ["preset", *more, *chain(*map(declared, kinds))])
+
+    def _start(self, kind: type[L], path: Path, queries: Path | None) -> L:
+        stored, self._stored_names = kind.peek(path)
+        settings = resolve(self._given(Config), self._given(PairOptions), stored, path)
+        options, video = InputOptions(**self._given(InputOptions)), is_video(self._images)
+        if not (video or self._images.is_dir()):
+            raise FileError(f"{self._images} is not a folder or a video")
+        if queries and not queries.is_dir():
+            raise FileError(f"{queries} is not a folder")
+        asked = self._choice.pairs or ("sequential" if video else "exhaustive",)
+        self._methods = [each for each in asked if isinstance(each, str)]
+        self._files = [each for each in asked if isinstance(each, Path)]
+        if queries and not self._files and set(self._methods) == {"sequential"}:
+            raise ArgumentError("queries are in no sequence; add retrieval or spatial to pairs")
+
+        self._inputs = inputs = Inputs([self._images], options, path.parent / "frames", queries)
+        self._report.passed_over = dict(inputs.passed_over)
+        if not (inputs.sources or inputs.videos):
+            raise FileError(str(next(iter(inputs.unusable), f"{self._images} holds only masks")))
+        self._listed = None if video else self._read_files(inputs.names)
+        self._workers = self._stack.enter_context(closing(start(settings.config, self._ray)))
+        ledger = self._stack.enter_context(kind.open(path, settings))
+        ledger.prune = self._choice.prune
+        return ledger
+
+    def _read_files(self, names: list[str]) -> PairFiles | None:
+        if not self._files:
+            return None
+        return PairFiles(self._files, names + self._stored_names, self._inputs.folders, self._stack)
 
     def _fill(self, ledger: Ledger) -> Pairs:
-        with self._report.stage("extract"):
-            self._extract(ledger, self._outdated(ledger))
-            ledger.commit()
-        with self._report.stage("choose"):
-            self._report.images = count = len(self._ids)
-            chosen = self._choose(ledger)
-            every = self._pairing == "exhaustive"  # may be too many to count one by one
-            self._report.pairs = count * (count - 1) // 2 if every else sum(1 for _ in chosen())
-        with self._report.stage("match"):
+        report = self._report
+        with report.stage("extract"):
+            self._settle(ledger, self._extract(ledger))
+            ledger.finish_images()
+        with report.stage("choose"):
+            listed = self._listed or self._read_files(list(self._ids))
+            asking = {source.name for source in self._inputs.sources if source.query}
+            neighbours, progress = self._choice.neighbours, self._watcher.progress
+            chooser = Chooser(ledger, self._ids, asking, neighbours, progress)
+            chosen, report.pairs = chooser.choose(self._methods, listed, self._stack)
+        with report.stage("match"):
             self._match(ledger, chosen)
-            ledger.commit()
+            ledger.finish_pairs()
         return chosen
 
-    def _fail(self, failure: Failure) -> None:
-        self._report.failed.append(failure.record())
-        self._watcher.failed(failure)
-
-    def _outdated(self, ledger: Ledger) -> dict[Source, str]:
-        """The sources to extract, with their stamps. The other usable ones get their ids."""
-        for failure in self._unusable:
-            self._fail(failure)
-        stored = {name: (image, stamp) for name, image, stamp in ledger.images()}
-        options, todo = self._settings.config.recorded(), {}
-        for source in self._sources:
-            try:
-                ledger.check_name(source.name)
-                stamp = source.stamp(options)
-            except FileError as error:
-                self._fail(Failure(source.path, str(error)))
-                continue
-            image, before = stored.get(source.name, (0, None))
-            if before == stamp:
-                self._ids[source.name] = image
-            else:
-                todo[source] = stamp
-        return todo
-
-    def _extract(self, ledger: Ledger, todo: dict[Source, str]) -> None:
-        if not todo:
-            return
+    def _extract(self, ledger: Ledger) -> set[str]:
+        """Gives the names of the images that are up to date now."""
+        done = set()
         with (
-            closing(self._workers.extract(list(todo))) as results,
-            self._watcher.progress(len(todo), "images") as advance,
+            closing(self._inputs.batches()) as batches,
+            closing(
+                fill(ledger, batches, ledger.settings.config, self._workers.extract)
+            ) as results,
+            self._watcher.progress(self._inputs.expected, "images") as advance,
         ):
-            for (source, stamp), result in zip(todo.items(), results, strict=True):
+            for result in results:
                 advance()
-                if isinstance(result, SiftError):
-                    self._fail(Failure(source.path, str(result)))
+                if isinstance(result, Failure):
+                    self._report.failed.append(result.record())
+                    self._watcher.failed(result)
                     continue
-                try:
-                    self._ids[source.name] = ledger.put_image(source, stamp, result)
-                except FileError as error:
-                    self._fail(Failure(source.path, str(error)))
-                    continue
-                self._report.add_image(result)
+                done.add(result.source.name)
+                if result.summary:
+                    self._report.add_image(result.summary)
                 ledger.commit_if_due()
+        return done
 
-    def _choose(self, ledger: Ledger) -> Pairs:
-        if self._listed:
-            return partial(self._listed.among, self._ids)
-        images = pairs.in_order(self._ids)
-        if self._pairing == "retrieval":
-            return self._retrieve(ledger, images)
-        return partial(
-            pairs.sequential if self._pairing == "sequential" else pairs.exhaustive, images
+    def _settle(self, ledger: Ledger, done: set[str]) -> None:
+        """Decide about the output's other images: most are paired too, and some are gone."""
+        inputs, report = self._inputs, self._report
+        others = {name: image for name, image in ledger.names().items() if name not in done}
+        folders = [*inputs.folders, *(video.folder for video in inputs.videos)]
+        missing = ledger.origins.missing(others, folders)
+        if self._choice.prune:
+            for name in missing:
+                ledger.drop(name)
+        elif missing:
+            report.missing = sorted(missing)
+            _warn(
+                f"{ledger.path} holds photos that are gone: {some_of(report.missing)}; "
+                "--prune drops them"
+            )
+        failed = {os.path.realpath(each["image"]) for each in report.failed}
+        left_out = {name for name, from_here in missing.items() if from_here}
+        left_out.update(
+            n for n, i in others.items() if failed and ledger.origins.file(i, n) in failed
         )
-
-    def _retrieve(self, ledger: Ledger, images: list[int]) -> Pairs:
-        from siftgpu.retrieval import vlad as retrieval
-
-        if len(images) <= retrieval.NEIGHBOURS + 1:
-            return partial(pairs.exhaustive, images)
-        # New words would give the old images other neighbours, all to be matched.
-        if len(images) >= 2 * (ledger.recall("images behind the words") or 0):
-            ledger.note("words", retrieval.learn(images, ledger.descriptors).tobytes())
-            ledger.note("images behind the words", len(images))
-        words = np.frombuffer(ledger.recall("words"), np.float32).reshape(-1, DESCRIPTOR_SIZE)
-
-        def vectors() -> Iterator[Floats]:
-            with self._watcher.progress(len(images), "images") as advance:
-                for image in images:
-                    yield retrieval.aggregate(ledger.descriptors(image), words)
-                    advance()
-
-        return partial(
-            pairs.neighbouring, images, retrieval.neighbours(vectors(), ledger.path.parent)
-        )
+        self._ids = {name: i for name, i in ledger.usable().items() if name not in left_out}
+        report.images, report.pruned = len(self._ids), ledger.pruned
 
     def _match(self, ledger: Ledger, chosen: Pairs) -> None:
         with self._watcher.progress(self._report.pairs, "pairs") as advance:
@@ -193,7 +194,7 @@ class Job:
             todo = missing()
             if (first := next(todo, None)) is None:
                 return  # without opening a device
-            results = self._workers.match(chain([first], todo), ledger, self._settings.pairs)
+            results = self._workers.match(chain([first], todo), ledger, ledger.settings.pairs)
             with closing(results):
                 for matched in results:
                     ledger.put_pair(matched)
@@ -201,14 +202,24 @@ class Job:
                     ledger.commit_if_due()
                     advance()
 
+    def _finish(self, ledger: Ledger) -> None:
+        report, names = self._report, {image: name for name, image in self._ids.items()}
+        report.located = sum(image in names for image, _, _ in ledger.positions())
+        report.folders = [str(folder) for folder in ledger.origins.folders()]
+        if report.pairs:
+            pieces = graph.pieces(names, ledger.overlaps())
+            report.unmatched = sorted(names[each[0]] for each in pieces if len(each) == 1)
+            report.pieces = [len(each) for each in pieces if len(each) > 1]
+            if report.unmatched:
+                _warn(f"these photos matched no other: {some_of(report.unmatched)}")
+            if len(report.pieces) > 1:
+                told = [f"{len(p)} with {names[p[0]]}" for p in pieces if len(p) > 1]
+                _warn(
+                    f"the photos form {len(told)} groups that do not match each other, and will "
+                    f"give as many models: {some_of(told, 5)}"
+                )
+        self._stack.close()
 
-def _path(name: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise ArgumentError(f"{name} must be text or a path, not {type(value).__name__}")
-    return Path(value)
 
-
-def _folder(name: str, value: object) -> Path:
-    if not (folder := _path(name, value)).is_dir():
-        raise FileError(f"{folder} is not a folder")
-    return folder
+def _warn(message: str) -> None:
+    warnings.warn(message, SiftWarning, stacklevel=2)

@@ -7,33 +7,42 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 from siftgpu.collection.sources import Failure
+from siftgpu.collection.summary import Summary
 from siftgpu.collection.values import Matched
 from siftgpu.errors import SiftWarning
-from siftgpu.features import Features
 
 
 @dataclass
 class Report:
     """`dataclasses.asdict` makes it fit for JSON."""
 
-    images: int = 0  # with features in the output
+    images: int = 0  # with features in the output, that pairs were chosen among
     extracted: int = 0  # in this run
     features: int = 0  # that this run extracted
     capped: int = 0  # extracted images that had more than `max_features`
     fell_back: int = 0  # extracted images whose positions are whole pixels
     pairs: int = 0  # chosen
     matched: int = 0  # in this run
-    verified: int | None = None  # matched pairs that have a geometry; None if none is sought
+    verified: int | None = None  # matched pairs that overlap; None if no geometry is sought
     failed: list[dict[str, str]] = field(default_factory=list)  # "image" and "error"
     seconds: dict[str, float] = field(default_factory=dict)  # by stage, on the wall clock
+    passed_over: dict[str, int] = field(default_factory=dict)  # files that are not read, by suffix
+    missing: list[str] = field(default_factory=list)  # in the output, but the photo is gone
+    pruned: list[str] = field(default_factory=list)  # dropped from the output by this run
+    unmatched: list[str] = field(default_factory=list)  # images that overlap no other
+    pieces: list[int] = field(default_factory=list)  # sizes of the groups that the rest form
+    located: int = 0  # images with a position
+    cameras: list[dict[str, Any]] = field(default_factory=list)  # those in a COLMAP database
+    folders: list[str] = field(default_factory=list)  # that the images' names start from
 
-    def add_image(self, features: Features) -> None:
+    def add_image(self, summary: Summary) -> None:
         self.extracted += 1
-        self.features += len(features)
-        self.capped += (features.count_before_cap or 0) > len(features)
-        self.fell_back += features.fell_back
+        self.features += summary.features
+        self.capped += (summary.count_before_cap or 0) > summary.features
+        self.fell_back += summary.fell_back
 
     def add_pair(self, matched: Matched) -> None:
         self.matched += 1

@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from siftgpu.collection.pair_options import COLLECTION_DEFAULTS, PairOptions
-from siftgpu.config import Config, make_config
+from siftgpu.collection.pair_options import COLLECTION_DEFAULTS, FIRST_RELEASE, PairOptions
+from siftgpu.config import DEFAULT_PRESET, Config, Tuning, as_released, make_config
 from siftgpu.errors import ArgumentError, FileError
-
-_PAIR_NAMES = {each.name for each in fields(PairOptions)}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What an output's features and pairs are made with."""
+
     config: Config
     pairs: PairOptions
 
+    def text(self) -> str:
+        parts = {"tuning": asdict(self.config.tuning), "pairs": asdict(self.pairs)}
+        return json.dumps(self.config.recorded() | parts)
 
-def resolve(given: Mapping[str, Any], stored: Settings | None, output: Path) -> Settings:
+    @classmethod
+    def parse(cls, text: str) -> Settings:
+        values = json.loads(text)
+        if "tuning" not in values:
+            return cls(as_released(values), FIRST_RELEASE)
+        tuning, pairs = Tuning(**values.pop("tuning")), PairOptions(**values.pop("pairs"))
+        return cls(Config(**values, tuning=tuning), pairs)
+
+
+def resolve(
+    extraction: Mapping[str, Any], pairing: Mapping[str, Any], stored: Settings | None, output: Path
+) -> Settings:
     """Features of other options would not match the stored ones, so asking for them is an error."""
-    pairing = {name: value for name, value in given.items() if name in _PAIR_NAMES}
-    extraction = {name: value for name, value in given.items() if name not in _PAIR_NAMES}
-    config = make_config(**({} if "preset" in given else COLLECTION_DEFAULTS) | extraction)
+    config = make_config(**({} if "preset" in extraction else COLLECTION_DEFAULTS) | {**extraction})
     if not config.descriptors:
         raise ArgumentError("matching needs descriptors")
     if stored is None:
         return Settings(config, PairOptions(**pairing))
 
     before, now = stored.config.recorded(), config.recorded()
-    if changed := [name for name in before if name in given and before[name] != now[name]]:
+    if changed := [name for name in before if name in extraction and before[name] != now[name]]:
         old, new = (", ".join(f"{n}={side[n]}" for n in changed) for side in (before, now))
         raise FileError(
             f"{output} was made with {old}, not {new}; "
@@ -39,3 +52,23 @@ def resolve(given: Mapping[str, Any], stored: Settings | None, output: Path) -> 
         )
     free = {name: getattr(config, name) for name in extraction if name not in before}
     return Settings(replace(stored.config, **free), replace(stored.pairs, **pairing))
+
+
+# The first release's presets, beyond the defaults of `Config`. A folder of feature files keeps only
+# a hash of its options, so they cannot be read back from it.
+_BALANCED = {"max_features": 8192, "peak_threshold": 0.001, "edge_threshold": 20.0, "levels": 4}
+_RELEASED_PRESETS: dict[str, dict[str, Any]] = {
+    "classic": {},
+    "balanced": _BALANCED,
+    "fast": _BALANCED
+    | {"max_features": 2048, "first_octave": 0, "octaves": 4, "levels": 3, "max_orientations": 1},
+    "best": _BALANCED | {"domain_size_pooling": True, "affine_shape": True},
+}
+
+
+def released_config(given: Mapping[str, Any]) -> Config | None:
+    """What these keywords of `Sift` meant to the first release. None if it lacked the preset."""
+    preset = given.get("preset", DEFAULT_PRESET)
+    if preset not in _RELEASED_PRESETS:
+        return None
+    return replace(as_released({"preset": preset, **_RELEASED_PRESETS[preset]}), **given)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Self, TypeVar
 
@@ -27,6 +27,11 @@ class OrderedQueue(Generic[T]):
     def put(self, work: Callable[..., T], *arguments: Any) -> None:
         self._futures.append(self._pool.submit(work, *arguments))
 
+    def put_result(self, result: T) -> None:
+        """One that needs no work takes its turn among the others."""
+        self._futures.append(Future())
+        self._futures[-1].set_result(result)
+
     def get(self) -> T:
         """The oldest result, once it is ready. Raises what its work raised."""
         return self._futures.popleft().result()
@@ -34,6 +39,11 @@ class OrderedQueue(Generic[T]):
     def due(self, backlog: int) -> bool:
         """Whether the oldest result is ready, or more than `backlog` are under way."""
         return bool(self._futures) and (len(self) > backlog or self._futures[0].done())
+
+    def results(self, backlog: int = 0) -> Iterator[T]:
+        """The results that are due. Without a backlog, that is all of them."""
+        while self.due(backlog):
+            yield self.get()
 
     def __len__(self) -> int:
         return len(self._futures)

@@ -15,10 +15,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.collection.values import Descriptors
 from siftgpu.features import DESCRIPTOR_SIZE, Floats
 
-NEIGHBOURS = 25
+Descriptors = NDArray[np.uint8]
+
 _WORDS = 64
 _SAMPLE_IMAGES, _SAMPLE_ROWS = 256, 32768  # that the vocabulary is learned from
 _BLOCK_BYTES = 2**24  # of vectors, on each side of a comparison
@@ -61,20 +61,26 @@ def aggregate(descriptors: Descriptors, words: Floats) -> Floats:
     return _unit(_unit(residuals).ravel())
 
 
-def neighbours(vectors: Iterable[Floats], scratch: Path) -> NDArray[np.int32]:
-    """For each of more than `NEIGHBOURS` vectors, the indices of the most similar, best first."""
+def neighbours(
+    vectors: Iterable[Floats], wanted: int, candidates: int, scratch: Path
+) -> NDArray[np.int32]:
+    """For each vector, the indices of the `wanted` most similar others, best first.
+
+    They are chosen among the first `candidates` vectors, which must be more than `wanted`.
+    """
     with tempfile.TemporaryFile(dir=scratch) as file:
         count = sum(bool(file.write(vector.tobytes())) for vector in vectors)
         size = file.tell() // count
         step = max(_BLOCK_BYTES // size, 1)
         blocks = [range(start, min(start + step, count)) for start in range(0, count, step)]
-        best = np.zeros((count, NEIGHBOURS), np.int32)
+        best = np.zeros((count, wanted), np.int32)
         scores = np.full(best.shape, -np.inf, np.float32)
 
         def merge(rows: range, columns: range, similarity: Floats) -> None:
             both = np.hstack([scores[rows], similarity])
+            both[:, wanted + max(candidates - columns.start, 0) :] = -np.inf
             indices = np.hstack([best[rows], np.broadcast_to(columns, similarity.shape)])
-            kept = np.argpartition(-both, NEIGHBOURS - 1, axis=1)[:, :NEIGHBOURS]
+            kept = np.argpartition(-both, wanted - 1, axis=1)[:, :wanted]
             scores[rows], best[rows] = (np.take_along_axis(x, kept, 1) for x in (both, indices))
 
         for index, rows in enumerate(blocks):

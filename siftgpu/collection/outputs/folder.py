@@ -1,87 +1,187 @@
-"""A folder of feature files that knows what each was made from, so that a batch can resume.
+"""A folder of feature files that knows what each was made from, so that a run can resume.
 
 Each file has a receipt: the source's stamp and a summary. An npz file holds its own. The other
-formats have no room, so theirs is a hidden file alongside, which is written second and describes
-the feature file too: after an interruption between the two writes, it no longer fits.
-A picture has the stamp as its JPEG comment.
+formats have no room, so theirs is a hidden file alongside, which describes the feature file too,
+and which only says "unfinished" while that is written. A picture has the stamp as its JPEG comment.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from siftgpu import formats
-from siftgpu.collection.sources import PICTURE_SUFFIX, Source, file_state
+from siftgpu.collection.settings import released_config
+from siftgpu.collection.sources import PICTURE_SUFFIX, Source
+from siftgpu.collection.stamps import ReleasedStamps, Stamp, file_state
 from siftgpu.collection.summary import Summary
-from siftgpu.config import Config
-from siftgpu.errors import FileError
+from siftgpu.config import Config, make_config
+from siftgpu.errors import FileError, SiftWarning
 from siftgpu.features import Features
 from siftgpu.formats import npz
-from siftgpu.host.files import atomic_write
+from siftgpu.host.files import atomic_write, file_digest, make_folder, unfinished_files
 from siftgpu.images import read_input
+from siftgpu.images.folders import files_below
+
+Receipt = dict[str, Any]
+
+_SAMPLE, _MOST_ENTRIES = 16, 10_000  # receipts that stand for the folder, and names read for them
+_HEAD_BYTES = 64  # by which a file of ours is still known when it is cut short
 
 
-@dataclass(frozen=True)
-class Store:
-    folder: Path
-    config: Config
-    format: str = "npz"
-    draw: bool = False  # a picture of the keypoints goes with each file
+class FeatureFolder:
+    renews_stamps = False  # that would mean writing each npz file again
+
+    def __init__(
+        self,
+        folder: Path,
+        options: Mapping[str, Any],
+        sources: Sequence[Source],
+        format: str = "npz",
+        draw: bool = False,
+    ) -> None:
+        """`options` are keywords of `Sift`. With `draw`, a picture goes with each file."""
+        self._folder, self._format, self._draw = folder, format, draw
+        self._owners: dict[str, Source] = {}
+        self._summaries: dict[Source, Summary] = {}
+        self.config = make_config(**options)
+        if (released := released_config(options)) and self._was_begun_with(released, sources):
+            self.config = released
+        # Only those from before: a run beside this one may be writing others.
+        places = {folder, *(self.path(source).parent for source in sources)}
+        self._unfinished = [path for place in places for path in unfinished_files(place)]
+
+    def _was_begun_with(self, released: Config, sources: Sequence[Source]) -> bool:
+        """Whether the first release's meaning of the options made files that will stay."""
+        recipe, old = released.fingerprint(), ReleasedStamps(released)
+        stored = ((each, self._receipt(self.path(each)).get("stamp", "")) for each in sources)
+        for source, text in islice((each for each in stored if each[1]), _SAMPLE):
+            with suppress(FileError):
+                stamp = Stamp.parse(text)
+                if stamp.recipe == recipe if stamp else old.holds(text, Stamp.take(source, "")):
+                    return True
+        others = self._other_stamps(os.path.normcase(self.path(each)) for each in sources)
+        return any(not stamp or stamp.recipe == recipe for _, stamp in others)
+
+    def _other_stamps(self, outputs: Iterable[str]) -> Iterator[tuple[Path, Stamp | None]]:
+        """Of a few of the folder's files that are none of these."""
+        known, suffix = set(outputs), formats.SUFFIXES[self._format]
+        paths = islice(files_below(self._folder) if self._folder.is_dir() else (), _MOST_ENTRIES)
+        others = (p for p in paths if p.suffix == suffix and os.path.normcase(p) not in known)
+        stored = ((path, self._receipt(path).get("stamp")) for path in others)
+        return islice(((path, Stamp.parse(text)) for path, text in stored if text), _SAMPLE)
 
     def path(self, source: Source) -> Path:
-        suffix = formats.SUFFIXES[self.format]
-        if self.format == "visualsfm":  # the only name that VisualSFM looks for
-            return (self.folder / source.name).with_suffix(suffix)
-        return self.folder / (source.name + suffix)
+        suffix = formats.SUFFIXES[self._format]
+        if self._format == "visualsfm":  # the only name that VisualSFM looks for
+            return (self._folder / source.name).with_suffix(suffix)
+        return self._folder / (source.name + suffix)
 
-    def lookup(self, source: Source, stamp: str) -> Summary | None:
-        """The summary of a finished result with this stamp, if there is one."""
+    def _receipt(self, path: Path) -> Receipt:
+        """Empty if there is none, or not one of ours."""
+        try:
+            text = npz.read_stamp(path) if self._format == "npz" else _sidecar(path).read_text()
+            return dict(json.loads(text or ""))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def stamp_of(self, source: Source) -> str | None:
         path = self.path(source)
-        try:
-            text = npz.read_stamp(path) if self.format == "npz" else _sidecar(path).read_text()
-            receipt = json.loads(text or "")
-            if receipt["stamp"] != stamp or receipt["format"] != self.format:
-                return None
-            if self.format != "npz" and receipt["file"] != file_state(path):
-                return None
-            if self.draw and _picture_stamp(path) != stamp.encode():
-                return None
-            return Summary(**receipt["summary"])
-        except (OSError, ValueError, LookupError, TypeError):  # no receipt, or not one of ours
+        if (owner := self._owners.setdefault(os.path.normcase(path), source)) is not source:
+            clash = f"{source.path} would overwrite {path}, the output of {owner.path}"
+            raise FileError(f"{clash}; extract it to another folder")
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises if access is denied)
             return None
-
-    def write(self, source: Source, stamp: str, features: Features) -> Summary:
-        """Store one result. Calls for different sources may run at once."""
-        path, summary = self.path(source), Summary.of(features)
-        receipt = {"stamp": stamp, "format": self.format, "summary": asdict(summary)}
+        receipt = self._receipt(path)
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if self.format == "npz":
+            if not (receipt and (self._format == "npz" or _describes(receipt, path))):
+                if self._was_ours(receipt, path):
+                    return None
+                raise FileError(
+                    f"{path} is not as siftgpu wrote it, and would be overwritten; "
+                    "move it away, or choose another folder"
+                )
+        except OSError as error:
+            raise FileError(f"cannot read {path}: {error.strerror}") from error
+        with suppress(OSError, LookupError, TypeError):
+            drawn = not self._draw or _picture_stamp(path) == receipt["stamp"].encode()
+            if drawn and receipt["format"] == self._format:
+                self._summaries[source] = Summary(**receipt["summary"])
+                return str(receipt["stamp"])
+        return None
+
+    def _was_ours(self, receipt: Receipt, path: Path) -> bool:
+        """For a file without a fitting receipt: was it interrupted, or damaged since?"""
+        head = _head(path)
+        if self._format == "npz":  # a crash can leave an empty file
+            return not head or (head.startswith(npz.MAGIC) and b"version.npy" in head)
+        if "head" in receipt:
+            return str(receipt["head"]).startswith(head.hex())
+        with suppress(FileError, LookupError):  # the first release noted no content
+            count: int = receipt["summary"]["features"]
+            return len(formats.load(path, receipt["format"])) == count
+        return "unfinished" in receipt
+
+    def keep(self, source: Source, stamp: Stamp) -> Summary:
+        return self._summaries.pop(source)
+
+    def put(self, source: Source, stamp: Stamp, features: Features) -> Callable[[], None]:
+        path, summary = self.path(source), asdict(Summary.of(features))
+        receipt = {"stamp": stamp.text(), "format": self._format, "summary": summary}
+        make_folder(path.parent)
+        try:
+            if self._format == "npz":
                 npz.write(features, path, json.dumps(receipt))
             else:
-                formats.save(features, path, self.format)
-                with atomic_write(_sidecar(path)) as stream:
-                    stream.write(json.dumps(receipt | {"file": file_state(path)}).encode())
+                _write_sidecar(path, {"unfinished": True})
+                formats.save(features, path, self._format)
+                content = {"digest": file_digest(path), "head": _head(path).hex()}
+                _write_sidecar(path, receipt | content | {"file": file_state(path)})
         except OSError as error:
             raise FileError(f"cannot write {path}: {error.strerror}") from error
-        if self.draw:
+        if self._draw:
             from siftgpu.viewer.drawing import draw_keypoints, save_picture
 
             image = read_input(source.path, self.config, source.mask)
-            save_picture(draw_keypoints(image, features, source.name), _picture(path), stamp)
-        return summary
+            save_picture(draw_keypoints(image, features, source.name), _picture(path), stamp.text())
+        return lambda: None
 
-    def unfinished(self, sources: Iterable[Source]) -> list[Path]:
-        """The hidden files that `atomic_write` leaves when its process is killed."""
-        folders = {self.path(source).parent for source in sources}
-        return [path for folder in folders for path in folder.glob(".siftgpu-*.part")]
+    def finish(self) -> None:
+        for path in self._unfinished:
+            path.unlink(missing_ok=True)
+        for path, stamp in self._other_stamps(self._owners):
+            if stamp and stamp.recipe != self.config.fingerprint():
+                message = (
+                    f"{self._folder} also holds features of another preset or other options, "
+                    f"such as {path}; they may match these poorly"
+                )
+                warnings.warn(message, SiftWarning, stacklevel=2)
+                break
 
 
 def _sidecar(path: Path) -> Path:
     return path.with_name(f".{path.name}.stamp")
+
+
+def _write_sidecar(path: Path, receipt: Receipt) -> None:
+    with atomic_write(_sidecar(path)) as stream:
+        stream.write(json.dumps(receipt).encode())
+
+
+def _describes(receipt: Receipt, path: Path) -> bool:
+    return receipt.get("file") == file_state(path) or receipt.get("digest") == file_digest(path)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(_HEAD_BYTES)
 
 
 def _picture(path: Path) -> Path:

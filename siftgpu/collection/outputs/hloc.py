@@ -10,32 +10,34 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
 import h5py
 import numpy as np
 
-from siftgpu.collection.outputs.ledger import PAIR_BASE, Ledger, pair_id
+from siftgpu.collection.inputs.exif import Exif
+from siftgpu.collection.outputs.ledger import Ledger
+from siftgpu.collection.outputs.tables import PAIR_BASE, pair_id
 from siftgpu.collection.sources import Source
-from siftgpu.collection.values import Matched, Pair, View
+from siftgpu.collection.values import Descriptors, Matched, Pair, View
 from siftgpu.errors import FileError
-from siftgpu.features import Features
-from siftgpu.matching.descriptors import descriptors_of
+from siftgpu.features import Features, Floats
+from siftgpu.host.files import atomic_write, digest, file_digest, unfinished_files
+from siftgpu.host.ordered import OrderedQueue
 
 LEDGER = "siftgpu.db"
 _FILES = ("features.h5", "matches.h5", "pairs.txt")
 _NORM = 512  # of a descriptor's bytes
+_BACKLOG = 16  # groups that may wait to be written
 _MATRIX = "image_id INTEGER PRIMARY KEY, rows INTEGER, cols INTEGER, data BLOB"
+
+Write = Callable[[h5py.File], None]
 
 
 def _flat(name: str) -> str:
     return name.replace("/", "-")
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 class HlocFolder(Ledger):
@@ -46,48 +48,68 @@ class HlocFolder(Ledger):
         "keypoints": _MATRIX,  # float32: x, y, scale, angle, response, perhaps an affine frame
         "descriptors": _MATRIX,
         "matches": "pair_id INTEGER PRIMARY KEY, data BLOB, distances BLOB",  # int32, float32
-        "exports": "name TEXT, size INTEGER, mtime_ns INTEGER, content TEXT",
+        "exports": "name TEXT, size INTEGER, mtime_ns INTEGER, content TEXT, digest TEXT",
     }
+    NAMES = STAMPS = "photos"
+    IMAGE_TABLES = ("keypoints", "descriptors", "photos")
     PAIR_TABLES = ("matches",)
+    OUR_PAIRS = "SELECT pair_id FROM matches"
     verifies = False
 
-    def _inspect(self) -> None:
+    def _inspect(self, version: int) -> None:
+        self.tables.add_columns("exports", "TEXT", "digest")
         for path in map(self.path.with_name, _FILES):
             if path.exists() and self._content(path) is None:
                 raise FileError(
                     f"{path} is not as siftgpu wrote it, and would be overwritten; "
                     "move it away, or choose another folder"
                 )
-        self._owners = {_flat(name): name for name, _, _ in self.images()}
+        self._owners = {_flat(name): name for name in self.names()}
+        for path in unfinished_files(self.path.parent):  # the ledger's lock keeps other runs out
+            path.unlink()
 
     def _content(self, path: Path) -> str | None:
-        """What we put in this file; None if it is missing, or not ours."""
-        query = "SELECT content FROM exports WHERE name = ? AND size = ? AND mtime_ns = ?"
-        row = path.exists() and self.sql(query, (path.name, *_identity(path))).fetchone()
-        return str(row[0]) if row else None
+        """What we put in this file; None if it is missing, or not ours.
 
-    def check_name(self, name: str) -> None:
-        super().check_name(name)
+        After a copy its date differs. The first release noted no digest, so there the size decides.
+        """
+        if not path.exists():
+            return None
+        status = path.stat()
+        key = path.name, status.st_size, status.st_mtime_ns
+        where = "FROM exports WHERE name = ? AND size = ? AND"
+        content = self.tables.value(f"SELECT content {where} mtime_ns = ?", *key)
+        if content is None:
+            found = file_digest(path)
+            query = f"SELECT content {where} coalesce(digest = ?, 1) ORDER BY rowid DESC"
+            if (content := self.tables.value(query, *key[:2], found)) is None:
+                return None
+            self.sql("INSERT INTO exports VALUES (?, ?, ?, ?, ?)", (*key, content, found))
+        return str(content)
+
+    def stamp_of(self, source: Source) -> str | None:
+        stamp, name = super().stamp_of(source), source.name
         if name.split() != [name]:
             raise FileError("hloc's list of pairs cannot hold a name with white space; rename it")
         if (owner := self._owners.setdefault(_flat(name), name)) != name:
             raise FileError(f"hloc would give it the matches of {owner}; rename one of them")
+        return stamp
 
-    def images(self) -> Iterator[tuple[str, int, str]]:
-        return self.sql("SELECT name, image_id, stamp FROM photos")
+    def _keep(self, image: int, source: Source, exif: Exif | None) -> None:
+        """Nothing here depends on more than the features."""
 
-    def put_image(self, source: Source, stamp: str, features: Features) -> int:
-        assert features.image_size and features.processed_size
+    def _put_image(
+        self, image: int | None, source: Source, stamp: str, features: Features, exif: Exif
+    ) -> int:
+        assert features.image_size and features.processed_size and features.descriptors is not None
         width, height = features.image_size
         shrunk = max(width, height) / max(features.processed_size)
-        old = self.sql("SELECT image_id FROM photos WHERE name = ?", (source.name,)).fetchone()
-        row = (old and old[0], source.name, stamp, width, height, shrunk)
-        image = self.sql("INSERT OR REPLACE INTO photos VALUES (?, ?, ?, ?, ?, ?)", row).lastrowid
-        assert image
+        sizes = {"width": width, "height": height, "uncertainty": shrunk}
+        image = self.tables.put("photos", image_id=image, name=source.name, stamp=stamp, **sizes)
         affine = [] if features.affine is None else [features.affine.reshape(-1, 4)]
         keypoints = np.column_stack([features.keypoints, features.response, *affine])
         self._put_array("keypoints", image, keypoints)
-        self._put_array("descriptors", image, descriptors_of(features))
+        self._put_array("descriptors", image, features.descriptors)
         return image
 
     def view(self, image: int) -> View:
@@ -106,69 +128,108 @@ class HlocFolder(Ledger):
         data = matched.matches.pairs.tobytes(), matched.matches.distance.tobytes()
         self.sql("INSERT INTO matches VALUES (?, ?, ?)", (pair_id(matched.pair), *data))
 
+    def overlaps(self) -> Iterator[Pair]:
+        least = 8 * self.settings.pairs.min_inliers  # bytes
+        return self._pairs(f"SELECT pair_id FROM matches WHERE length(data) >= {least}")
+
     def export(self, names: Mapping[int, str], pairs: Iterable[Pair]) -> None:
-        """Bring the three files up to date with these images."""
-        digest = hashlib.sha256()
-        for name, image, stamp in self.images():
-            digest.update(json.dumps([name, stamp, image in names]).encode())
-        images = digest.hexdigest()
-        matches = f"{images} {self.sql('SELECT count(*) FROM matches').fetchone()[0]}"
+        """Bring the three files up to date with these images. A query comes first in its pairs."""
+        listed = hashlib.sha256(json.dumps(sorted(names.items())).encode()).hexdigest()
+        images = f"{listed} {self.tables.recall('revision')}"
+        matches = f"{images} {self.tables.value('SELECT count(*) FROM matches')}"
         features_h5, matches_h5, pairs_txt = map(self.path.with_name, _FILES)
         if self._content(features_h5) != images:
             matches_h5.unlink(missing_ok=True)  # never beside features that it does not index
-            self._write(features_h5, images, lambda stream: self._features(stream, names))
+            self._write(features_h5, images, partial(_write_h5, self._features(names)))
         if self._content(matches_h5) != matches:
-            self._write(matches_h5, matches, lambda stream: self._matches(stream, names))
-        lines = (f"{names[a]} {names[b]}\n".encode() for a, b in pairs)
+            self._write(matches_h5, matches, partial(_write_h5, self._matches(names)))
+        queries = self.origins.queries()
+        ordered = ((b, a) if b in queries else (a, b) for a, b in pairs)
+        lines = (f"{names[a]} {names[b]}\n".encode() for a, b in ordered)
         self._write(pairs_txt, "pairs", lambda stream: stream.writelines(lines))
 
     def _write(self, path: Path, content: str, fill: Callable[[BinaryIO], None]) -> None:
         """The file is on record before it appears, so a kill cannot make it look foreign."""
-        unfinished = path.with_name(f".{path.name}.part")
-        try:
-            with unfinished.open("w+b") as stream:
-                fill(stream)
-                stream.flush()
-                os.fsync(stream.fileno())
-            row = (path.name, *_identity(unfinished), content)
-            self.sql("INSERT INTO exports VALUES (?, ?, ?, ?)", row)
+        with atomic_write(path) as stream:
+            fill(stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+            status = os.fstat(stream.fileno())
+            row = path.name, status.st_size, status.st_mtime_ns, content, digest(stream)
+            newest = self.sql("INSERT INTO exports VALUES (?, ?, ?, ?, ?)", row).lastrowid
             self.commit()
-            unfinished.replace(path)
-        except OSError as error:
-            raise FileError(f"cannot write {path}: {error.strerror or error}") from error
-        finally:
-            unfinished.unlink(missing_ok=True)
+        self.sql("DELETE FROM exports WHERE name = ? AND rowid < ?", (path.name, newest))
 
-    def _features(self, stream: BinaryIO, names: Mapping[int, str]) -> None:
-        rows = self.sql(
+    def _features(self, names: Mapping[int, str]) -> Iterator[Write]:
+        for image, width, height, uncertainty, cols, data in self.sql(
             "SELECT image_id, width, height, uncertainty, cols, data "
             "FROM photos JOIN keypoints USING (image_id)"
-        )
-        halves = (np.arange(256) / _NORM).astype(np.float16)  # exact
-        with h5py.File(stream, "w") as file:
-            for image, width, height, uncertainty, cols, data in rows:
-                if image in names:
-                    keypoints = np.frombuffer(data, np.float32).reshape(-1, cols)
-                    group = file.create_group(names[image])
-                    group["keypoints"] = keypoints[:, :2]
-                    group["keypoints"].attrs["uncertainty"] = uncertainty
-                    group["descriptors"] = halves[self.descriptors(image).T]
-                    group["scales"] = keypoints[:, 2]
-                    group["oris"] = np.degrees(keypoints[:, 3])
-                    group["scores"] = keypoints[:, 4]
-                    group["image_size"] = np.array([width, height])
+        ):
+            if image in names:
+                arrays = np.frombuffer(data, np.float32).reshape(-1, cols), self.descriptors(image)
+                yield partial(_image_group, names[image], *arrays, (width, height), uncertainty)
 
-    def _matches(self, stream: BinaryIO, names: Mapping[int, str]) -> None:
+    def _matches(self, names: Mapping[int, str]) -> Iterator[Write]:
         counts = dict(self.sql("SELECT image_id, rows FROM keypoints"))
-        with h5py.File(stream, "w") as file:
-            for key, data, distances in self.sql("SELECT * FROM matches"):
-                a, b = divmod(key, PAIR_BASE)
-                if a in names and b in names:
-                    rows, columns = np.frombuffer(data, np.int32).reshape(-1, 2).T
-                    kind: Any = np.int16 if counts[b] <= 2**15 else np.int32
-                    found, scores = np.full(counts[a], -1, kind), np.zeros(counts[a], np.float16)
-                    found[rows] = columns
-                    # (cosine + 1) / 2, as hloc's own nearest neighbours have it
-                    scores[rows] = 1 - (np.frombuffer(distances, np.float32) / (2 * _NORM)) ** 2
-                    group = file.create_group(f"{_flat(names[a])}/{_flat(names[b])}")
-                    group["matches0"], group["matching_scores0"] = found, scores
+        for key, data, distances in self.sql("SELECT * FROM matches"):
+            a, b = divmod(key, PAIR_BASE)
+            if a in names and b in names:
+                name = f"{_flat(names[a])}/{_flat(names[b])}"
+                yield partial(_pair_group, name, data, distances, (counts[a], counts[b]))
+
+
+def _write_h5(groups: Iterable[Write], stream: BinaryIO) -> None:
+    """h5py works on a thread of its own. On the main thread, its callbacks would swallow Ctrl-C."""
+    opened: list[h5py.File] = []
+    with OrderedQueue[None](1, "siftgpu-hdf5") as queue:
+        try:
+            queue.put(lambda: opened.append(h5py.File(stream, "w")))
+            queue.get()
+            for write in groups:
+                queue.put(write, opened[0])
+                for _ in queue.results(_BACKLOG):
+                    pass
+        finally:
+            queue.put(lambda: opened.pop().close() if opened else None)
+            errors = []
+            while queue:  # all of them, so that the file is closed before its stream
+                try:
+                    queue.get()
+                except Exception as error:
+                    errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+_HALVES = (np.arange(256) / _NORM).astype(np.float16)  # exact
+
+
+def _image_group(
+    name: str,
+    keypoints: Floats,
+    descriptors: Descriptors,
+    size: tuple[int, int],
+    uncertainty: float,
+    file: h5py.File,
+) -> None:
+    group = file.create_group(name)
+    group["keypoints"] = keypoints[:, :2]
+    group["keypoints"].attrs["uncertainty"] = uncertainty
+    group["descriptors"] = _HALVES[descriptors.T]
+    group["scales"] = keypoints[:, 2]
+    group["oris"] = np.degrees(keypoints[:, 3])
+    group["scores"] = keypoints[:, 4]
+    group["image_size"] = np.array(size)
+
+
+def _pair_group(
+    name: str, data: bytes, distances: bytes, counts: tuple[int, int], file: h5py.File
+) -> None:
+    rows, columns = np.frombuffer(data, np.int32).reshape(-1, 2).T
+    kind: Any = np.int16 if counts[1] <= 2**15 else np.int32
+    found, scores = np.full(counts[0], -1, kind), np.zeros(counts[0], np.float16)
+    found[rows] = columns
+    # (cosine + 1) / 2, as hloc's own nearest neighbours have it
+    scores[rows] = 1 - (np.frombuffer(distances, np.float32) / (2 * _NORM)) ** 2
+    group = file.create_group(name)
+    group["matches0"], group["matching_scores0"] = found, scores

@@ -6,34 +6,37 @@ was at a commit. The file is locked for as long as the job runs.
 
 from __future__ import annotations
 
-import json
 import sqlite3
 import time
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from siftgpu.collection.pair_options import FIRST_RELEASE, PairOptions
+from siftgpu.collection.inputs.exif import Exif, Position, read_exif
+from siftgpu.collection.outputs import origins
+from siftgpu.collection.outputs.origins import Origins
+from siftgpu.collection.outputs.tables import PAIR_BASE, Tables, of_images, pair_id
 from siftgpu.collection.settings import Settings
 from siftgpu.collection.sources import Source
+from siftgpu.collection.stamps import Stamp
 from siftgpu.collection.values import Descriptors, Matched, Pair, Rows, View
-from siftgpu.config import make_config
-from siftgpu.errors import FileError
-from siftgpu.features import DESCRIPTOR_SIZE, Features
+from siftgpu.errors import FileError, SiftWarning
+from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
 from siftgpu.host.files import make_folder
 
-VERSION = 1  # of our tables. Later releases must open every earlier one.
-PAIR_BASE = 2147483647  # COLMAP's
+VERSION = 2  # of our tables. Later releases must open every earlier one.
 _COMMIT_SECONDS = 1.0
-
-
-def pair_id(pair: Pair) -> int:
-    return pair[0] * PAIR_BASE + pair[1]
+_TABLES = {
+    "siftgpu_origins": origins.TABLE,
+    "siftgpu_redo": "pair_id INTEGER PRIMARY KEY",  # pairs that were dropped, to be done again
+}
 
 
 class Ledger(ABC):
@@ -41,33 +44,37 @@ class Ledger(ABC):
 
     KIND: ClassVar[str]
     TABLES: ClassVar[dict[str, str]]  # the columns of each
+    NAMES: ClassVar[str]  # the table with each `image_id` and `name`
+    STAMPS: ClassVar[str]  # the table with each `image_id` and `stamp`
+    IMAGE_TABLES: ClassVar[tuple[str, ...]]  # all that have a row for an `image_id`
     PAIR_TABLES: ClassVar[tuple[str, ...]]  # a row in the first means that a pair is done
+    OUR_PAIRS: ClassVar[str]  # the query for those of the first that no other program made
     verifies: ClassVar[bool]
+    renews_stamps = True
 
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self.path, self.sql = path, connection.execute
+        self.path, self.tables, self.sql = path, Tables(connection), connection.execute
+        self.origins = Origins(self.tables, path)
+        self.prune = False  # a photo that is gone gives way to another of its name
+        self.pruned: list[str] = []
         self._committed = time.monotonic()
-        self._replaced: set[int] = set()
+        self._replaced: set[int] = set()  # images whose pairs no longer hold
+        self._recalibrated: set[int] = set()  # images whose geometries no longer hold
 
     @classmethod
-    def settings_in(cls, path: Path) -> Settings | None:
-        """What the file's features were made with. None if it has none, or is not ours."""
-        if not path.is_file():
-            return None
-        with closing(sqlite3.connect(path, timeout=0)) as connection, suppress(sqlite3.Error):
-            return cls(path, connection)._settings()
-        return None
+    def peek(cls, path: Path) -> tuple[Settings | None, list[str]]:
+        """What the file's features were made with, if it has any of ours, and its images' names."""
+        if path.is_file():
+            with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=1)) as connection:
+                ledger = cls(path, connection)
+                return ledger._settings(), list(ledger.names())
+        return None, []  # `open` says what is wrong with it
 
     def _settings(self) -> Settings | None:
-        recorded, pairs = self.recall("settings"), self.recall("pair options")
-        usable = recorded and self.recall("version") <= VERSION
-        if not (usable and self.sql("SELECT 1 FROM descriptors").fetchone()):
-            return None
-        options = json.loads(recorded)
-        options.pop("single_camera", None)
-        return Settings(
-            make_config(**options), PairOptions(**json.loads(pairs)) if pairs else FIRST_RELEASE
-        )
+        text = self.tables.recall("settings")
+        usable = text and self.tables.recall("version") <= VERSION
+        has_features = self.tables.value("SELECT 1 FROM keypoints")
+        return Settings.parse(text) if usable and has_features else None
 
     @classmethod
     @contextmanager
@@ -85,44 +92,66 @@ class Ledger(ABC):
             raise FileError(f"cannot use {path}: {error}{busy}") from error
 
     def _prepare(self, settings: Settings) -> None:
+        self.settings, notes = settings, self.tables
         self.sql("PRAGMA page_size = 16384")  # of a new file: large rows are written faster
         self.sql("PRAGMA locking_mode = EXCLUSIVE")
         self.sql("BEGIN EXCLUSIVE")
-        tables = {name for (name,) in self.sql("SELECT name FROM sqlite_master")}
-        if tables and not tables >= {"descriptors", "matches"}:
+        present = {name for (name,) in self.sql("SELECT name FROM sqlite_master")}
+        if present and not present >= {"descriptors", "matches"}:
             raise FileError(f"{self.path} is another program's database")
         self.sql("CREATE TABLE IF NOT EXISTS siftgpu (key TEXT PRIMARY KEY, value)")
-        if self.recall("version") not in (None, VERSION):
+        if (version := notes.recall("version")) not in (None, *range(1, VERSION + 1)):
             raise FileError(f"{self.path} was written by a later siftgpu; upgrade to use it")
-        if (kind := self.recall("kind")) not in (None, self.KIND):
+        if (kind := notes.recall("kind")) not in (None, self.KIND):
             raise FileError(f"{self.path} was written for {kind}, not {self.KIND}")
-        for name, columns in self.TABLES.items():
+        for name, columns in (self.TABLES | _TABLES).items():
             self.sql(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
-        self._inspect()
-        self.note("version", VERSION)
-        self.note("kind", self.KIND)
-        self.note("settings", json.dumps(settings.config.recorded()))
-        self.note("pair options", json.dumps(asdict(settings.pairs)))
+        self._inspect(version or VERSION)
+        deleted = f"SELECT image_id FROM siftgpu_origins EXCEPT SELECT image_id FROM {self.NAMES}"
+        for (image,) in self.sql(deleted).fetchall():  # by another program
+            self._forget(image)
+        if (before := self._settings()) and before.pairs != settings.pairs:
+            self._redo_all(before)
+        notes.note("version", VERSION)
+        notes.note("kind", self.KIND)
+        notes.note("settings", settings.text())
+        self._drop_outdated_pairs()
         self.sql("COMMIT")
         self.sql("PRAGMA journal_mode = WAL")
         self.sql("PRAGMA synchronous = NORMAL")
         self.sql("BEGIN")
 
-    def recall(self, key: str) -> Any:
-        row = self.sql("SELECT value FROM siftgpu WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+    def _redo_all(self, before: Settings) -> None:
+        """Pairs of two sets of options are never mixed."""
+        if count := self._redo(self.OUR_PAIRS):
+            old, new = asdict(before.pairs), asdict(self.settings.pairs)
+            changed = ", ".join(f"{n}={old[n]}" for n in old if old[n] != new[n])
+            message = f"{self.path} has {count} pairs made with {changed}, to be matched again"
+            warnings.warn(message, SiftWarning, stacklevel=2)
 
-    def note(self, key: str, value: int | str | bytes) -> None:
-        self.sql("INSERT OR REPLACE INTO siftgpu VALUES (?, ?)", (key, value))
+    def _redo(self, pairs: str) -> int:
+        """Make the pairs of a query undone, so that the next matching includes them."""
+        self.sql(f"INSERT OR IGNORE INTO siftgpu_redo {pairs}")
+        count = self.sql(f"DELETE FROM {self.PAIR_TABLES[0]} WHERE pair_id IN ({pairs})").rowcount
+        if count:
+            self._revise()
+        return count
+
+    def _revise(self) -> None:
+        """The revision counts all changes but the adding of a pair."""
+        self.tables.note("revision", (self.tables.recall("revision") or 0) + 1)
+
+    def _drop_outdated_pairs(self) -> None:
+        if self._replaced:
+            for table in self.PAIR_TABLES:
+                self.sql(f"DELETE FROM {table} WHERE {of_images(self._replaced)}")
+        if self._recalibrated:
+            self._redo(f"SELECT * FROM ({self.OUR_PAIRS}) WHERE {of_images(self._recalibrated)}")
+        self._replaced.clear()
+        self._recalibrated.clear()
 
     def commit(self) -> None:
-        """Also drops the pairs of replaced images, which takes a pass over all pairs."""
-        if self._replaced:
-            ids = f"({','.join(map(str, self._replaced))})"
-            stale = f"pair_id / {PAIR_BASE} IN {ids} OR pair_id % {PAIR_BASE} IN {ids}"
-            for table in self.PAIR_TABLES:
-                self.sql(f"DELETE FROM {table} WHERE {stale}")
-            self._replaced.clear()
+        self._drop_outdated_pairs()
         self.sql("COMMIT")
         self.sql("BEGIN")
         self._committed = time.monotonic()
@@ -131,49 +160,153 @@ class Ledger(ABC):
         if time.monotonic() - self._committed >= _COMMIT_SECONDS:
             self.commit()
 
+    def names(self) -> dict[str, int]:
+        """The id of every image, also of those without features."""
+        return dict(self.sql(f"SELECT name, image_id FROM {self.NAMES}"))
+
+    def usable(self) -> dict[str, int]:
+        """The id of each image that can be matched."""
+        return self.names()
+
+    def _id(self, name: str) -> int | None:
+        query = f"SELECT image_id FROM {self.NAMES} WHERE name = ?"
+        image: int | None = self.tables.value(query, name)
+        return image
+
+    def _stamp(self, image: int | None) -> str | None:
+        query = (
+            f"SELECT stamp FROM {self.STAMPS} JOIN keypoints USING (image_id) WHERE image_id = ?"
+        )
+        text: str | None = self.tables.value(query, image)
+        return text
+
+    def stamp_of(self, source: Source) -> str | None:
+        if any("\ud800" <= character <= "\udfff" for character in source.name):
+            raise FileError("its name is not valid UTF-8; rename it")
+        image = self._id(source.name)
+        described = self.tables.value("SELECT 1 FROM descriptors WHERE image_id = ?", image)
+        return self._stamp(image) if described else None
+
+    def keep(self, source: Source, stamp: Stamp) -> None:
+        image = self._id(source.name)
+        before = self._stamp(image)
+        assert image is not None and before
+        exif = None if Stamp.parse(before) else read_exif(source.path)  # not yet on record
+        self._keep(image, source, exif)
+        self.origins.found(image, source, exif)
+        if (text := stamp.text()) != before:
+            self.sql(f"UPDATE {self.STAMPS} SET stamp = ? WHERE image_id = ?", (text, image))
+
+    def put(self, source: Source, stamp: Stamp, features: Features) -> Callable[[], None]:
+        return partial(self._put, source, stamp, features, read_exif(source.path))
+
+    def _put(self, source: Source, stamp: Stamp, features: Features, exif: Exif) -> None:
+        image = self._id(source.name)
+        if image is not None and not self._is_same_photo(image, source, stamp, features, exif):
+            holder = self.origins.elsewhere(image, source)
+            if holder or not self.prune:
+                raise FileError(
+                    f"its name is taken in {self.path} by {holder or 'another photo'}; rename it, "
+                    "or give a folder that holds both"
+                    + ("" if holder else "; --prune replaces a photo that is gone")
+                )
+            self.drop(source.name)
+            image = None
+        written = self._put_image(image, source, stamp.text(), features, exif)
+        self.origins.found(written, source, exif, new=image is None)
+        self._revise()
+
+    def _is_same_photo(
+        self, image: int, source: Source, stamp: Stamp, features: Features, exif: Exif
+    ) -> bool:
+        """Or an edited one. It is if there are no features to lose."""
+        if not (text := self._stamp(image)) or self.origins.may_be_an_edit(image, source, exif):
+            return True
+        before = Stamp.parse(text)
+        if before and before.digests and stamp.digests and before.digests[0] == stamp.digests[0]:
+            return True
+        return _coincide(self.view(image).xy, features.xy + np.float32(0.5))
+
+    def drop(self, name: str) -> None:
+        """Remove an image with all its rows."""
+        if (image := self._id(name)) is not None:
+            self._forget(image)
+            self.pruned.append(name)
+
+    def _forget(self, image: int) -> None:
+        for table in (*self.IMAGE_TABLES, "siftgpu_origins"):
+            self.sql(f"DELETE FROM {table} WHERE image_id = ?", (image,))
+        self._replaced.add(image)
+        self._revise()
+
     def _put_array(self, table: str, image: int, array: np.ndarray[Any, Any], **more: int) -> None:
-        """The image's pairs stay if the bytes are the same, as after a folder was copied."""
+        """The image's pairs stay if the bytes are the same, as after a change to its EXIF."""
         data = array.tobytes()
         old = self.sql(f"SELECT data FROM {table} WHERE image_id = ?", (image,)).fetchone()
         if old and (old[0] or b"") != data:
             self._replaced.add(image)
         rows, cols = array.shape
-        self._put(table, image_id=image, rows=rows, cols=cols, data=data, **more)
-
-    def _put(self, table: str, **row: object) -> None:
-        names, marks = ", ".join(row), ", ".join("?" * len(row))
-        self.sql(f"INSERT OR REPLACE INTO {table} ({names}) VALUES ({marks})", [*row.values()])
+        self.tables.put(table, image_id=image, rows=rows, cols=cols, data=data, **more)
 
     def descriptors(self, image: int) -> Descriptors:
-        (data,) = self.sql("SELECT data FROM descriptors WHERE image_id = ?", (image,)).fetchone()
+        data = self.tables.value("SELECT data FROM descriptors WHERE image_id = ?", image)
         return np.frombuffer(data or b"", np.uint8).reshape(-1, DESCRIPTOR_SIZE)
 
     def has_pair(self, pair: Pair) -> bool:
         query = f"SELECT 1 FROM {self.PAIR_TABLES[0]} WHERE pair_id = ?"
         return self.sql(query, (pair_id(pair),)).fetchone() is not None
 
-    def check_name(self, name: str) -> None:
-        """Raises `FileError` if the output cannot hold an image of this name."""
-        if any("\ud800" <= character <= "\udfff" for character in name):
-            raise FileError("its name is not valid UTF-8; rename it")
+    def _pairs(self, query: str) -> Iterator[Pair]:
+        return (divmod(key, PAIR_BASE) for (key,) in self.sql(query))
+
+    def pairs_to_redo(self) -> Iterator[Pair]:
+        return self._pairs("SELECT pair_id FROM siftgpu_redo")
+
+    def finish_pairs(self) -> None:
+        done = f"SELECT 1 FROM {self.PAIR_TABLES[0]} WHERE pair_id = siftgpu_redo.pair_id"
+        self.sql(f"DELETE FROM siftgpu_redo WHERE EXISTS ({done})")
+        self.commit()
+
+    def finish_images(self) -> None:
+        self.commit()
+
+    def positions(self) -> Iterator[tuple[int, Position, bool]]:
+        """Each image that has a position, with that, and with whether it is a GPS position."""
+        return ((image, position, True) for image, position in self.origins.positions())
+
+    def shots(self) -> list[list[int]]:
+        """The groups of images that a rig took at once."""
+        return []
 
     def own_matches(self, pair: Pair) -> Rows | None:
         return None
 
     @abstractmethod
-    def view(self, image: int) -> View: ...
+    def _inspect(self, version: int) -> None:
+        """Bring older tables up to date, or raise `FileError` if they must not be added to."""
 
     @abstractmethod
-    def _inspect(self) -> None:
-        """Look at what the file holds already, and raise `FileError` if it must not be added to."""
+    def _keep(self, image: int, source: Source, exif: Exif | None) -> None:
+        """The features hold. `exif` is given if the first release stored them."""
 
     @abstractmethod
-    def images(self) -> Iterator[tuple[str, int, str]]:
-        """The name, id and stamp of each image that has features."""
-
-    @abstractmethod
-    def put_image(self, source: Source, stamp: str, features: Features) -> int:
+    def _put_image(
+        self, image: int | None, source: Source, stamp: str, features: Features, exif: Exif
+    ) -> int:
         """Add or replace an image and give its id; or raise `FileError` with nothing written."""
 
     @abstractmethod
+    def view(self, image: int) -> View: ...
+
+    @abstractmethod
     def put_pair(self, matched: Matched) -> None: ...
+
+    @abstractmethod
+    def overlaps(self) -> Iterator[Pair]:
+        """The pairs that have enough in common to be of use."""
+
+
+def _coincide(first: Floats, second: Floats) -> bool:
+    """Whether most keypoints of the smaller set lie where the other has one, to an eighth pixel."""
+    a, b = (set(map(tuple, np.rint(8 * xy).tolist())) for xy in (first, second))
+    return a == b or 2 * len(a & b) > min(len(a), len(b)) > 0

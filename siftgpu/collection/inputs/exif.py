@@ -1,0 +1,105 @@
+"""What a photo's EXIF record says of its camera, time and place. No pixel is decoded."""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+Position = tuple[float, float, float]  # degrees north and east, and metres up or NaN
+
+# Pillow's own `open` would refuse a large image, by a limit that belongs to the host program.
+_READERS = (
+    "PIL.JpegImagePlugin:JpegImageFile",
+    "PIL.PngImagePlugin:PngImageFile",
+    "PIL.TiffImagePlugin:TiffImageFile",
+    "PIL.WebPImagePlugin:WebPImageFile",
+    "PIL.AvifImagePlugin:AvifImageFile",
+    "pillow_heif:HeifImageFile",
+)
+_MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # of FocalPlaneResolutionUnit
+
+
+@dataclass(frozen=True)
+class Exif:
+    """Empty text and zero stand for what is missing or invalid."""
+
+    make: str = ""
+    model: str = ""
+    serial: str = ""  # of the body
+    lens: str = ""  # its model and serial number
+    focal_mm: float = 0
+    focal_35mm: float = 0
+    pixels_per_mm: float = 0  # on the sensor, of the image as the camera stored it
+    zoom: float = 1  # digital
+    size: tuple[float, float] = (0, 0)  # as the camera stored it
+    taken: str = ""
+    position: Position | None = None
+
+
+def read_exif(path: Path) -> Exif:
+    """An empty record if the file has none that can be read."""
+    with suppress(Exception), path.open("rb") as stream:  # damage raises all kinds of errors
+        for reader in _READERS:
+            stream.seek(0)
+            with suppress(SyntaxError, ImportError):  # another format, or one without its extra
+                return _read(reader, stream)
+    return Exif()
+
+
+def _read(reader: str, stream: BinaryIO) -> Exif:
+    from PIL.ExifTags import IFD, Base
+    from PIL.Image import Image
+
+    record = Image.getexif(pkgutil.resolve_name(reader)(stream))  # PNG's method would decode
+    tags: dict[int, Any] = {**record, **record.get_ifd(IFD.Exif)}
+
+    def text(*keys: int) -> str:
+        return " ".join(str(tags.get(key, "")).split("\0")[0].strip() for key in keys).strip()
+
+    def number(key: int) -> float:
+        value = _number(tags.get(key))
+        return value if 0 < value < math.inf else 0
+
+    unit = _MM_PER_UNIT.get(tags.get(Base.FocalPlaneResolutionUnit, 2), math.inf)
+    return Exif(
+        text(Base.Make),
+        text(Base.Model),
+        text(Base.BodySerialNumber, Base.CameraSerialNumber),
+        text(Base.LensModel, Base.LensSerialNumber),
+        number(Base.FocalLength),
+        number(Base.FocalLengthIn35mmFilm),
+        number(Base.FocalPlaneXResolution) / unit,
+        max(number(Base.DigitalZoomRatio), 1.0),
+        (number(Base.ExifImageWidth), number(Base.ExifImageHeight)),
+        text(Base.DateTimeOriginal, Base.SubsecTimeOriginal),
+        _position(record.get_ifd(IFD.GPSInfo)),
+    )
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, ZeroDivisionError):
+        return math.nan
+
+
+def _position(tags: Mapping[int, Any]) -> Position | None:
+    from PIL.ExifTags import GPS
+
+    def degrees(key: int, side: int, negative: str) -> float:
+        value = tags.get(key)
+        parts = value if isinstance(value, tuple) else (value,)
+        angle = sum(_number(part) / 60**index for index, part in enumerate(parts))
+        return -abs(angle) if str(tags.get(side)).upper().startswith(negative) else angle
+
+    north = degrees(GPS.GPSLatitude, GPS.GPSLatitudeRef, "S")
+    east = degrees(GPS.GPSLongitude, GPS.GPSLongitudeRef, "W")
+    if not (abs(north) <= 90 and abs(east) <= 180) or north == east == 0:  # zeros mean no fix
+        return None
+    up = _number(tags.get(GPS.GPSAltitude))
+    return north, east, -abs(up) if tags.get(GPS.GPSAltitudeRef) in (1, b"\1") else up

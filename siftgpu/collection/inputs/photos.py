@@ -1,0 +1,164 @@
+"""The images that files, folders and videos stand for, and the mask that goes with each."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from siftgpu.collection.extras import require
+from siftgpu.collection.inputs.lists import Names, read_images
+from siftgpu.collection.options import InputOptions
+from siftgpu.collection.sources import PICTURE_SUFFIX, Failure, Source
+from siftgpu.errors import ArgumentError, FileError, SiftWarning
+from siftgpu.images.folders import VIDEO_SUFFIXES, find_images
+
+if TYPE_CHECKING:
+    from siftgpu.collection.inputs.frames import Frames
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES and os.path.isfile(path)  # noqa: PTH113
+
+
+class Inputs:
+    """Making one reads no image and writes nothing."""
+
+    def __init__(
+        self,
+        given: Iterable[Path],
+        options: InputOptions,
+        frames: Path,
+        queries: Path | None = None,
+    ) -> None:
+        """A video's frames go to `frames`, unless the options name a folder."""
+        self._options = options
+        self.folders: list[Path] = []
+        self.videos: list[Frames] = []
+        self.unusable: list[Failure] = []
+        self.passed_over: Counter[str] = Counter()
+        found: dict[tuple[str, str], Source] = {}
+        for path in given:
+            if is_video(path):
+                self._add_video(path, options.frames or frames)
+            else:
+                for source in self._images_at(path):
+                    found.setdefault((os.path.realpath(source.path), source.name), source)
+        sources = self._without_masks(list(found.values()))
+        if queries:
+            sources = self._with_queries(sources, queries)
+        self.names = [source.name for source in sources]  # also those that a list leaves out
+        if options.image_list:
+            if self.videos:
+                raise ArgumentError("image_list needs a folder, such as that of the video's frames")
+            listed = read_images(options.image_list, Names(self.names, self.folders))
+            sources = [source for source in sources if source.name in listed or source.query]
+        masked = [self._masked(source) for source in sources]
+        self.sources = [each for each in masked if isinstance(each, Source)]
+        self.unusable += (each for each in masked if isinstance(each, Failure))
+        self._warn_of_passed_over()
+
+    @property
+    def expected(self) -> int:
+        """How many inputs the batches will hold; about, if there is a video."""
+        return len(self.unusable) + len(self.sources) + sum(v.expected for v in self.videos)
+
+    def batches(self) -> Generator[list[Source | Failure], None, None]:
+        """The files, and then the videos' frames as they are written."""
+        yield [*self.unusable, *self.sources]
+        for video in self.videos:
+            try:
+                with closing(video.batches()) as batches:
+                    for paths in batches:
+                        yield [self._masked(Source(p, p.name, video=video.stem)) for p in paths]
+            except FileError as error:
+                yield [Failure(video.path, str(error))]
+
+    def _add_video(self, path: Path, folder: Path) -> None:
+        require("av", "video")
+        from siftgpu.collection.inputs.frames import Frames
+
+        try:
+            video = Frames(path, folder, self._options.fps)
+            for other in self.videos:
+                if other.stem == video.stem:
+                    raise FileError(f"its frames would get the names of those of {other.path}")
+            self.videos.append(video)
+        except FileError as error:
+            self.unusable.append(Failure(path, str(error)))
+
+    def _images_at(self, given: Path) -> list[Source]:
+        if not os.path.isdir(given):  # noqa: PTH112 (Path.is_dir raises if access is denied)
+            return [Source(given, given.name)]
+        self.folders.append(given)
+        masks = self._options.masks and _within(self._options.masks, given)
+        sources = [
+            Source(path, path.relative_to(given).as_posix())
+            for path in find_images(given, self.passed_over)
+            if not path.name.endswith(PICTURE_SUFFIX) and not (masks and masks in path.parents)
+        ]
+        if not sources:
+            self.unusable.append(Failure(given, "there are no images in this folder"))
+        return sources
+
+    def _with_queries(self, sources: list[Source], queries: Path) -> list[Source]:
+        """Queries in a folder of the collection's keep the names that they have there."""
+        for folder in self.folders:
+            if below := _within(queries, folder):
+                return [replace(each, query=below in each.path.parents) for each in sources]
+        taken = {source.name: source.path for source in sources}
+        for source in self._without_masks(self._images_at(queries)):
+            if source.name in taken:
+                clash = f"its name is that of {taken[source.name]}; rename it"
+                self.unusable.append(Failure(source.path, clash))
+            else:
+                sources.append(replace(source, query=True))
+        return sources
+
+    def _without_masks(self, sources: list[Source]) -> list[Source]:
+        if not (self._options.mask or self._options.masks):
+            return sources
+        masks = {os.path.realpath(mask) for mask in map(self._mask_for, sources) if mask}
+        return [source for source in sources if os.path.realpath(source.path) not in masks]
+
+    def _mask_names(self, source: Source) -> list[Path]:
+        masks = self._options.masks
+        name = source.name
+        return [masks / f"{name}.png", (masks / name).with_suffix(".png")] if masks else []
+
+    def _mask_for(self, source: Source) -> Path | None:
+        for mask in self._mask_names(source):
+            if mask.is_file() and os.path.realpath(mask) != os.path.realpath(source.path):
+                return mask
+        return self._options.mask
+
+    def _masked(self, source: Source) -> Source | Failure:
+        if (mask := self._mask_for(source)) or not self._options.masks:
+            return replace(source, mask=mask)
+        tried = " or ".join(map(str, self._mask_names(source)))
+        return Failure(source.path, f"{source.path} has no mask {tried}")
+
+    def _warn_of_passed_over(self) -> None:
+        if self.passed_over:
+            kinds = ", ".join(f"{n} {suffix}" for suffix, n in sorted(self.passed_over.items()))
+            advice = {
+                "give a video by its own name" if suffix in VIDEO_SUFFIXES else _CONVERT
+                for suffix in self.passed_over
+            }
+            message = f"passed over these files: {kinds}; {', and '.join(sorted(advice))}"
+            warnings.warn(message, SiftWarning, stacklevel=2)
+
+
+_CONVERT = "convert pictures to JPEG, PNG or TIFF to use them"
+
+
+def _within(inner: Path, folder: Path) -> Path | None:
+    """`inner` as a path that begins with `folder`, if it lies below that."""
+    if folder.resolve() in inner.resolve().parents:
+        return folder / inner.resolve().relative_to(folder.resolve())
+    return None

@@ -1,0 +1,1 @@
+"""A COLMAP database: its features and pairs, cameras, rigs and pose priors."""

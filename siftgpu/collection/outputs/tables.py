@@ -1,0 +1,53 @@
+"""The few things that every part of a ledger does with its SQLite file."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable
+from typing import Any
+
+from siftgpu.collection.values import Pair
+
+PAIR_BASE = 2147483647  # COLMAP's
+
+
+def pair_id(pair: Pair) -> int:
+    return pair[0] * PAIR_BASE + pair[1]
+
+
+def of_images(images: Iterable[int]) -> str:
+    """The condition for the pairs of these images. It takes a pass over all pairs."""
+    ids = f"({','.join(map(str, images))})"
+    return f"(pair_id / {PAIR_BASE} IN {ids} OR pair_id % {PAIR_BASE} IN {ids})"
+
+
+class Tables:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection, self.sql = connection, connection.execute
+
+    def value(self, query: str, *arguments: object) -> Any:
+        """The first column of the first row, or None."""
+        row = self.sql(query, arguments).fetchone()
+        return row[0] if row else None
+
+    def put(self, table: str, **row: object) -> int:
+        """Add or replace a row, and give its id."""
+        names, marks = ", ".join(row), ", ".join("?" * len(row))
+        query = f"INSERT OR REPLACE INTO {table} ({names}) VALUES ({marks})"
+        return self.sql(query, [*row.values()]).lastrowid or 0
+
+    def columns(self, table: str) -> list[str]:
+        """Empty if there is no such table."""
+        return [row[1] for row in self.sql(f"PRAGMA table_info({table})")]
+
+    def add_columns(self, table: str, kind: str, *names: str) -> None:
+        """Those that it lacks, at its end."""
+        for name in names:
+            if name not in self.columns(table):
+                self.sql(f"ALTER TABLE {table} ADD COLUMN {name} {kind}")
+
+    def recall(self, key: str) -> Any:
+        return self.value("SELECT value FROM siftgpu WHERE key = ?", key)
+
+    def note(self, key: str, value: int | str | bytes) -> None:
+        self.put("siftgpu", key=key, value=value)

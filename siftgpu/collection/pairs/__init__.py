@@ -1,0 +1,1 @@
+"""Which pairs of images are matched, and what their matches join."""

@@ -1,0 +1,172 @@
+"""From the methods and files that the user names to the pairs of a run."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.collection.inputs.lists import Names, read_pairs
+from siftgpu.collection.inputs.rig_folders import rig_shots
+from siftgpu.collection.options import METHODS, NEIGHBOURS
+from siftgpu.collection.outputs.ledger import Ledger
+from siftgpu.collection.pairs import orders
+from siftgpu.collection.pairs.sorting import PairSet
+from siftgpu.collection.report import Progress
+from siftgpu.collection.sources import some_of
+from siftgpu.collection.values import Pair
+from siftgpu.errors import FileError, SiftWarning
+from siftgpu.features import DESCRIPTOR_SIZE, Floats
+
+Pairs = Callable[[], Iterator[Pair]]  # gives the same pairs each time
+
+
+class PairFiles:
+    """The pairs in the user's files. Reading them checks every name."""
+
+    def __init__(
+        self, files: Iterable[Path], names: Iterable[str], folders: list[Path], stack: ExitStack
+    ) -> None:
+        self._names = sorted(set(names))
+        self._pairs = stack.enter_context(closing(PairSet()))
+        known, index = Names(self._names, folders), {n: i for i, n in enumerate(self._names)}
+        for file in files:
+            listed = read_pairs(file, known, f" (pairs are {', '.join(METHODS)} or a file)")
+            self._pairs.update((index[a], index[b]) for a, b in listed)
+
+    def among(self, ids: Mapping[str, int]) -> Iterator[Pair]:
+        """Leaves out the pairs of images that have no features."""
+        named = ((self._names[a], self._names[b]) for a, b in self._pairs)
+        return ((ids[a], ids[b]) for a, b in named if a in ids and b in ids)
+
+
+class Chooser:
+    """Pairs among a collection's images, and between them and its queries."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        ids: Mapping[str, int],
+        asking: Iterable[str],
+        neighbours: int | None,
+        progress: Progress,
+    ) -> None:
+        """`asking` names this run's queries. Those of earlier runs get no pairs."""
+        queries, asking = ledger.origins.queries(), set(asking)
+        self._ids = {n: image for n, image in ids.items() if image not in queries or n in asking}
+        self._ledger, self._progress = ledger, progress
+        self._wanted = {method: neighbours or count for method, count in NEIGHBOURS.items()}
+        ordered = orders.in_order(self._ids)
+        self._images = [image for image in ordered if image not in queries]
+        self._queries = [image for image in ordered if image in queries]
+
+    def choose(
+        self, methods: Sequence[str], files: PairFiles | None, stack: ExitStack
+    ) -> tuple[Pairs, int]:
+        """The pairs and their number. Those that the output is to do again are among them."""
+        if "exhaustive" in methods:  # which may be too many to count one by one
+            count, queries = len(self._images), len(self._queries)
+            return self._exhaustive, count * (count - 1) // 2 + count * queries
+        makers = {"sequential": self._sequential, "spatial": self._spatial}
+        parts = [
+            part
+            for method in methods
+            if method != "none"
+            for part in makers.get(method, self._retrieval)()
+        ]
+        if files:
+            parts.append(lambda: files.among(self._ids))
+        if parts and any(self._owed()):
+            parts.append(self._owed)
+        if len(parts) == 1 and not files:
+            chosen = parts[0]
+        else:
+            joined, queries_set = stack.enter_context(closing(PairSet())), set(self._queries)
+            joined.update(p for part in parts for p in part() if not queries_set.issuperset(p))
+            chosen = joined.__iter__
+        return chosen, sum(1 for _ in chosen())
+
+    def _owed(self) -> Iterator[Pair]:
+        usable = set(self._ids.values())
+        return (pair for pair in self._ledger.pairs_to_redo() if usable.issuperset(pair))
+
+    def _exhaustive(self) -> Iterator[Pair]:
+        return self._all(self._images, self._queries)
+
+    @staticmethod
+    def _all(images: list[int], queries: list[int]) -> Iterator[Pair]:
+        return chain(orders.exhaustive(images), orders.across(queries, images))
+
+    def _sequential(self) -> list[Pairs]:
+        """A rig is known from the database's frames, or else from its folders."""
+        rank = {image: index for index, image in enumerate(self._images)}
+        by_folders = ([self._ids[name] for name in shot] for shot in rig_shots(self._ids))
+        usable = ([i for i in shot if i in rank] for shot in self._ledger.shots() or by_folders)
+        shots = sorted(filter(None, usable), key=lambda shot: min(map(rank.__getitem__, shot)))
+        parts: list[Pairs] = [lambda: orders.sequential(self._images, self._wanted["sequential"])]
+        return [*parts, lambda: orders.of_rig(shots)] if shots else parts
+
+    def _spatial(self) -> list[Pairs]:
+        from siftgpu.collection.pairs import spatial
+
+        places = {
+            image: spatial.on_earth(*position[:2]) if is_gps else position
+            for image, position, is_gps in self._ledger.positions()
+        }
+        images, queries = ([i for i in s if i in places] for s in (self._images, self._queries))
+        if not images:
+            raise FileError("no photo has a GPS position, so pairs cannot be spatial")
+        points = np.array([places[image] for image in images + queries])
+        wanted = self._wanted["spatial"]
+        parts = [
+            self._nearest(
+                images, queries, wanted, lambda: spatial.neighbours(points, wanted, len(images))
+            )
+        ]
+        if unplaced := {image: name for name, image in self._ids.items() if image not in places}:
+            names = some_of(sorted(unplaced.values()))
+            message = f"these have no GPS position, and are paired by retrieval: {names}"
+            warnings.warn(message, SiftWarning, stacklevel=2)
+            (alike,) = self._retrieval()
+            parts.append(lambda: (pair for pair in alike() if unplaced.keys() & pair))
+        return parts
+
+    def _retrieval(self) -> list[Pairs]:
+        return [self._nearest(self._images, self._queries, self._wanted["retrieval"], self._alike)]
+
+    def _nearest(
+        self,
+        images: list[int],
+        queries: list[int],
+        wanted: int,
+        search: Callable[[], NDArray[np.int32]],
+    ) -> Pairs:
+        if len(images) <= wanted:
+            return lambda: self._all(images, queries)
+        found = search()
+        return lambda: orders.neighbouring(images + queries, found)
+
+    def _alike(self) -> NDArray[np.int32]:
+        from siftgpu.retrieval import vlad
+
+        ledger, notes, images = self._ledger, self._ledger.tables, self._images
+        # Retraining the vocabulary changes every image's neighbours, so do it only when the
+        # collection has doubled.
+        if len(images) >= 2 * (notes.recall("images behind the words") or 0):
+            notes.note("words", vlad.learn(images, ledger.descriptors).tobytes())
+            notes.note("images behind the words", len(images))
+        words = np.frombuffer(notes.recall("words"), np.float32).reshape(-1, DESCRIPTOR_SIZE)
+
+        def vectors() -> Iterator[Floats]:
+            with self._progress(len(self._ids), "images") as advance:
+                for image in images + self._queries:
+                    yield vlad.aggregate(ledger.descriptors(image), words)
+                    advance()
+
+        wanted = self._wanted["retrieval"]
+        return vlad.neighbours(vectors(), wanted, len(images), ledger.path.parent)

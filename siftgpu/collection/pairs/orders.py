@@ -1,0 +1,83 @@
+"""Which pairs to match, in an order that lets each image be used often once it is on the GPU.
+
+Each function yields every pair once, and none holds a list of them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.collection.values import Pair
+
+BLOCK = 64  # images along each side of a block of pairs
+_FAR_STEPS = (16, 32, 64, 128, 256, 512)  # from an image to its distant partners in a sequence
+_RIG_STEPS = 3  # shots ahead that all of a rig's cameras are paired across
+
+
+def _pair(a: int, b: int) -> Pair:
+    return (a, b) if a < b else (b, a)
+
+
+def in_order(ids: Mapping[str, int]) -> list[int]:
+    """By name, with 9.jpg before 10.jpg."""
+
+    def key(name: str) -> tuple[list[int | str], str]:
+        parts = re.split(r"([0-9]+)", name)
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+    return [ids[name] for name in sorted(ids, key=key)]
+
+
+def exhaustive(images: Sequence[int]) -> Iterator[Pair]:
+    count = len(images)
+    for top in range(0, count, BLOCK):
+        for left in range(top, count, BLOCK):
+            for row in range(top, min(top + BLOCK, count)):
+                for column in range(max(left, row + 1), min(left + BLOCK, count)):
+                    yield _pair(images[row], images[column])
+
+
+def across(queries: Sequence[int], images: Sequence[int]) -> Iterator[Pair]:
+    """Each query with each image."""
+    for top, left in product(range(0, len(queries), BLOCK), range(0, len(images), BLOCK)):
+        for query, image in product(queries[top : top + BLOCK], images[left : left + BLOCK]):
+            yield _pair(query, image)
+
+
+def sequential(images: Sequence[int], near: int) -> Iterator[Pair]:
+    """Each image with the next `near`, and with a few far ahead."""
+    steps = [*range(1, min(near + 1, len(images))), *(step for step in _FAR_STEPS if step > near)]
+    for top in range(0, len(images), BLOCK):
+        for step in steps:
+            for row in range(top, min(top + BLOCK, len(images) - step)):
+                yield _pair(images[row], images[row + step])
+
+
+def of_rig(shots: Sequence[Sequence[int]]) -> Iterator[Pair]:
+    """The images that a rig took at once with each other, and with those of the next few shots."""
+    for index, shot in enumerate(shots):
+        later = [image for each in shots[index + 1 : index + 1 + _RIG_STEPS] for image in each]
+        yield from (_pair(a, b) for a, b in (*combinations(shot, 2), *product(shot, later)))
+
+
+def neighbouring(images: Sequence[int], neighbours: NDArray[np.int32]) -> Iterator[Pair]:
+    """Each image with those at the indices in its row, breadth first through that graph."""
+    seen, done = bytearray(len(images)), bytearray(len(images))
+    for start in range(len(images)):
+        queue = deque([] if seen[start] else [start])
+        seen[start] = True
+        while queue:
+            row = queue.popleft()
+            for other in neighbours[row].tolist():
+                if not (done[other] and row in neighbours[other]):
+                    yield _pair(images[row], images[other])
+                if not seen[other]:
+                    seen[other] = True
+                    queue.append(other)
+            done[row] = True

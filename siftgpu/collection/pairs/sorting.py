@@ -1,0 +1,28 @@
+"""More pairs than memory holds, each once and in blocks."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from siftgpu.collection.pairs.orders import BLOCK
+from siftgpu.collection.values import Pair
+
+
+class PairSet:
+    """In a temporary database. A pair of an image with itself is left out."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE pairs (low, high, PRIMARY KEY (low, high)) WITHOUT ROWID")
+
+    def update(self, pairs: Iterable[Pair]) -> None:
+        rows = (sorted(pair) for pair in pairs if pair[0] != pair[1])
+        self._db.executemany("INSERT OR IGNORE INTO pairs VALUES (?, ?)", rows)
+
+    def __iter__(self) -> Iterator[Pair]:
+        order = f"low / {BLOCK}, high / {BLOCK}, low, high"
+        return self._db.execute(f"SELECT low, high FROM pairs ORDER BY {order}")
+
+    def close(self) -> None:
+        self._db.close()

@@ -1,0 +1,153 @@
+"""Bringing any output up to date: skip the bad, keep the done, and extract the rest."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from siftgpu.collection.sources import Failure, Source
+from siftgpu.collection.stamps import ReleasedStamps, Stamp
+from siftgpu.collection.summary import Summary
+from siftgpu.config import Config
+from siftgpu.errors import FileError, SiftError
+from siftgpu.features import Features
+from siftgpu.host.ordered import OrderedQueue
+
+Extractor = Callable[[Sequence[Source]], Generator[Features | SiftError, None, None]]  # in order
+
+_THREADS = 4  # that hash and write
+_BACKLOG = 16  # results that may wait for them
+_HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # the next file would fail the same way
+
+
+class Output(Protocol):
+    """Each method may raise a `FileError` that concerns its one image."""
+
+    @property
+    def renews_stamps(self) -> bool:
+        """Whether `keep` stores its stamp, which then needs digests."""
+
+    def stamp_of(self, source: Source) -> str | None:
+        """The text of the stamp that is stored under this name, with whole features."""
+
+    def keep(self, source: Source, stamp: Stamp) -> Summary | None:
+        """Learn that the stored features hold. Gives their summary, if that is stored too."""
+
+    def put(self, source: Source, stamp: Stamp, features: Features) -> Callable[[], None]:
+        """Store features. This part runs on any thread, and the part it returns on the caller's."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """An image whose features are in the output."""
+
+    source: Source
+    summary: Summary | None
+    reused: bool
+
+
+def fill(
+    output: Output,
+    batches: Iterable[Sequence[Source | Failure]],
+    config: Config,
+    extract: Extractor,
+) -> Generator[Done | Failure, None, None]:
+    """Yields once for each input. In each batch, those that need no work come first."""
+    for batch in batches:
+        yield from (each for each in batch if isinstance(each, Failure))
+        sources = [each for each in batch if isinstance(each, Source)]
+        todo: dict[Source, Stamp] = {}
+        for source, stamp, current in _compared(output, sources, config):
+            if isinstance(stamp, FileError):
+                yield Failure(source.path, str(stamp))
+            elif current:
+                yield _attempt(source, partial(_keep, output, source, stamp))
+            else:
+                todo[source] = stamp
+        if todo:
+            with closing(extract(list(todo))) as results:
+                yield from _put_all(output, todo, results)
+
+
+_Compared = tuple[Source, Stamp | FileError, bool]  # the stamp now, and whether the features hold
+
+
+def _compared(output: Output, sources: Sequence[Source], config: Config) -> Iterator[_Compared]:
+    recipe, released = config.fingerprint(), ReleasedStamps(config)
+
+    def by_content(source: Source, now: Stamp, before: Stamp | None) -> _Compared:
+        now = now.with_digests(source)
+        return source, now, before is None or (bool(now.digests) and now.digests == before.digests)
+
+    with OrderedQueue[_Compared](_THREADS, "siftgpu-compare") as queue:
+        for source in sources:
+            try:
+                text, now = output.stamp_of(source), Stamp.take(source, recipe)
+            except FileError as error:
+                queue.put_result((source, error, False))
+                continue
+            before = Stamp.parse(text) if text else None
+            if text and not before and released.holds(text, now):
+                if output.renews_stamps:
+                    queue.put(by_content, source, now, None)
+                else:
+                    queue.put_result((source, now, True))
+            elif not before or before.recipe != recipe:
+                queue.put_result((source, now, False))
+            elif before.states == now.states:
+                queue.put_result((source, before, True))
+            else:
+                queue.put(by_content, source, now, before)
+            yield from queue.results(_BACKLOG)
+        yield from queue.results()
+
+
+def _keep(output: Output, source: Source, stamp: Stamp) -> Done:
+    return Done(source, output.keep(source, stamp), reused=True)
+
+
+def _put_all(
+    output: Output, todo: dict[Source, Stamp], results: Iterable[Features | SiftError]
+) -> Iterator[Done | Failure]:
+    def put(source: Source, result: Features | SiftError) -> Callable[[], Done | Failure]:
+        if isinstance(result, SiftError):
+            return partial(Failure, source.path, str(result))
+        try:
+            rest = output.put(source, todo[source].with_digests(source), result)
+        except SiftError as error:
+            return partial(_failure, source, error)
+
+        def finish() -> Done:
+            rest()
+            return Done(source, Summary.of(result), reused=False)
+
+        return partial(_attempt, source, finish)
+
+    with OrderedQueue[Callable[[], Done | Failure]](_THREADS, "siftgpu-write") as queue:
+        try:
+            for source, result in zip(todo, results, strict=True):
+                queue.put(put, source, result)
+                yield from (rest() for rest in queue.results(_BACKLOG))
+        except KeyboardInterrupt:
+            with suppress(SiftError):  # what is extracted already is worth the moment
+                for rest in queue.results():
+                    rest()
+            raise
+        yield from (rest() for rest in queue.results())
+
+
+def _attempt(source: Source, step: Callable[[], Done]) -> Done | Failure:
+    try:
+        return step()
+    except FileError as error:
+        return _failure(source, error)
+
+
+def _failure(source: Source, error: SiftError) -> Failure:
+    if getattr(error.__cause__, "errno", None) in _HOPELESS:
+        raise error
+    return Failure(source.path, str(error))

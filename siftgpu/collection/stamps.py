@@ -1,0 +1,78 @@
+"""What an image's features were made from, so that a later run can tell whether they still hold."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from siftgpu.collection.sources import Source
+from siftgpu.config import Config, as_released
+from siftgpu.errors import FileError
+from siftgpu.host.files import file_digest
+
+# The options that the first release hashed into its stamps.
+_RELEASED_OPTIONS = (
+    *("preset", "max_features", "peak_threshold", "edge_threshold", "first_octave", "octaves"),
+    *("levels", "max_orientations", "upright", "subpixel", "descriptors", "normalization"),
+    *("darkness_adaptivity", "domain_size_pooling", "affine_shape", "max_size", "auto_range"),
+)
+
+
+def file_state(path: Path) -> list[int]:
+    """Differs after a file is written or replaced, even if its size and date are put back."""
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def _files(source: Source) -> list[Path]:
+    return [path for path in (source.path, source.mask) if path]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Equal states spare reading the files. Where they differ, as after a copy, contents decide."""
+
+    recipe: str  # `Config.fingerprint`
+    states: list[list[int]]  # of the image and of its mask
+    digests: list[str] | None = None  # of the same; None until they are read
+
+    @classmethod
+    def take(cls, source: Source, recipe: str) -> Stamp:
+        """Before the image is read."""
+        try:
+            return cls(recipe, [file_state(path) for path in _files(source)])
+        except OSError as error:
+            raise FileError(f"cannot read {error.filename}: {error.strerror}") from error
+
+    def with_digests(self, source: Source) -> Stamp:
+        """They are left out if a file has changed since the stamp was taken, or is unreadable."""
+        try:
+            # A pipe, such as /dev/stdin, can be read only once.
+            digests = self.digests or [file_digest(p) for p in _files(source) if p.is_file()]
+            unchanged = [file_state(path) for path in _files(source)] == self.states
+        except OSError:
+            unchanged = False
+        whole = unchanged and len(digests) == len(self.states)
+        return replace(self, digests=digests if whole else None)
+
+    def text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def parse(cls, text: str) -> Stamp | None:
+        """None for a stamp of the first release, which is one hash of the states and options."""
+        return cls(**json.loads(text)) if text.startswith("{") else None
+
+
+class ReleasedStamps:
+    """Recognises the first release's stamps of features that a configuration would give again."""
+
+    def __init__(self, config: Config) -> None:
+        self._options = {name: config.recorded()[name] for name in _RELEASED_OPTIONS}
+        self._possible = as_released(self._options).fingerprint() == config.fingerprint()
+
+    def holds(self, text: str, now: Stamp) -> bool:
+        hashed = json.dumps([now.states, self._options], sort_keys=True).encode()
+        return self._possible and hashlib.sha256(hashed).hexdigest() == text

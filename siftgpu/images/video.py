@@ -1,0 +1,106 @@
+"""The sharp frames of a video, through PyAV."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from siftgpu.errors import FileError, SiftWarning
+from siftgpu.images.headers import shown
+
+_SAMPLED_ROWS = 48  # of each frame, to judge its sharpness by
+_STEP = 2  # pixels that a difference spans, so that detail counts for more than noise
+
+
+class Video:
+    """The first video stream of a file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._opened() as container:
+            stream = container.streams.video[0]
+            self.seconds = (container.duration or 0) / av.time_base  # 0 if the file does not tell
+            self.rate = float(stream.guessed_rate or 25)
+            self._pixel_shape = stream.sample_aspect_ratio or 1  # width over height
+
+    @contextmanager
+    def _opened(self) -> Iterator[InputContainer]:
+        try:
+            # FFmpeg would take some names for addresses, and follow those in a playlist.
+            name, local = f"file:{self.path.absolute()}", {"protocol_whitelist": "file"}
+            with av.open(name, container_options=local, metadata_errors="ignore") as container:
+                if not container.streams.video:
+                    raise FileError(f"cannot read {shown(self.path)}: it holds no video")
+                container.streams.video[0].thread_type = "AUTO"
+                yield container
+        except av.FFmpegError as error:
+            raise FileError(f"cannot read {shown(self.path)}: {error.strerror}") from error
+
+    def frames(self) -> Generator[av.VideoFrame, None, None]:
+        """Damaged frames are left out, with a warning."""
+        with self._opened() as container:
+            stream = container.streams.video[0]
+            listed, whole, damaged = stream.frames, 0, 0  # the first is 0 if the file does not tell
+            for packet in container.demux(stream):
+                listed -= packet.is_discard
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:
+                    frames, damaged = [], damaged + 1
+                for frame in frames:
+                    damaged += frame.is_corrupt
+                    if not frame.is_corrupt:
+                        whole += 1
+                        yield frame
+        if whole and (lost := max(damaged, listed - whole)):
+            message = f"{shown(self.path)} is damaged or cut short: {lost} of its frames are lost"
+            warnings.warn(message, SiftWarning, stacklevel=2)
+
+    def sharp_frames(
+        self, fps: float, stopped: Callable[[], bool] = lambda: False
+    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        """The sharpest frame of each `1 / fps` seconds, with its number in the video."""
+        best: tuple[int, av.VideoFrame] | None = None
+        start, interval, record = None, 0, 0.0
+        for number, frame in enumerate(self.frames()):
+            if stopped():
+                return
+            time = number / self.rate if frame.pts is None else frame.time
+            start = time if start is None else start
+            now = math.floor((time - start + 0.25 / self.rate) * fps)  # times are rounded
+            if best and now != interval:
+                yield best
+                best = None
+            interval, sharpness = now, _sharpness(frame)
+            if best is None or sharpness > record:
+                best, record = (number, frame), sharpness
+        if best:
+            yield best
+
+    def pixels(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
+        """RGB as a player shows it: upright, and with square pixels."""
+        width = round(frame.width * self._pixel_shape)
+        rgb = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
+        return np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)), np.uint8)
+
+
+def _sharpness(frame: av.VideoFrame) -> float:
+    """The product of the luma's energies across and down, which blur in any direction lowers."""
+    if not (frame.format.name.startswith("yuv") and frame.format.is_planar):
+        frame = frame.reformat(format="gray")
+    plane, deep = frame.planes[0], frame.format.components[0].bits > 8
+    order = ">" if frame.format.is_big_endian else "<"
+    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)
+    luma = rows.view(f"{order}u{1 + deep}")[:, : plane.width]
+    every = max(plane.height // _SAMPLED_ROWS, 1)
+    upper, lower = luma[:-_STEP:every].astype(np.float32), luma[_STEP::every]
+    steps = upper[:, _STEP:] - upper[:, :-_STEP], upper - lower
+    return math.prod(float(np.einsum("ij,ij->", step, step)) for step in steps)
