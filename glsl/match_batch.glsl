@@ -10,6 +10,7 @@ struct Pairing {
 };
 
 const uint KEPT = 0x80000000u;  // set in `column` if the row is a match
+const uint DISTINCTIVE = 0x800000u;  // set in `squared_distance` if a filtered row passes the ratio test
 
 struct Choice {
     uint column;

@@ -67,7 +67,7 @@ void main() {
 #endif
     bool passes = candidate && passes_ratio(nearest, second);
 #if LOCAL_AFFINE
-    if (passes) offer_seed(row, a.xy, ratio);
+    if (passes) offer_seed(row, a.xy, ratio), nearest |= DISTINCTIVE;
     passes = false;
 #endif
     choices[row] = Choice(passes ? column | KEPT : column, nearest);

@@ -5,9 +5,7 @@
 // Reads:    first[] (rows) and second[] (columns, numbered from `first_column`), as arranged.
 // Writes:   rows[] and columns[]; or, with BY_TILE, each row's best two keys in each tile.
 // Each thread holds 8x8 distances. All sums are integers under 2^24, so float32 is exact.
-// With a GUIDE, pairs that the geometry forbids count as infinitely far.
 #include "match_keys.glsl"
-#include "match_place.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer First { uvec4 first[]; };
@@ -19,36 +17,6 @@ const float FAR = 16777215.0;  // 2^23 plus the distance that stands for none
 
 #if BY_TILE
 layout(std430, binding = 4) writeonly buffer Tiles { uvec2 tiles[]; };
-#endif
-
-#if GUIDE
-layout(std430, binding = 4) readonly buffer FirstPlaces { Place first_places[]; };
-layout(std430, binding = 5) readonly buffer SecondPlaces { Place second_places[]; };
-uniform vec3 guide_x, guide_y, guide_w;  // the rows of the matrix
-uniform float guide_limit;               // the greatest squared error
-
-#define FOUR(places, first, axis) \
-    vec4(places[first].xy.axis, places[first + 1u].xy.axis, places[first + 2u].xy.axis, places[first + 3u].xy.axis)
-
-// Four rows' positions, times the matrix.
-mat3x4 mapped_rows(uint first) {
-    vec4 x = FOUR(first_places, first, x), y = FOUR(first_places, first, y);
-    return mat3x4(x, y, vec4(1)) * mat3(guide_x, guide_y, guide_w);
-}
-
-// Four rows against one column.
-vec4 guided(vec4 distances, mat3x4 row, uint column) {
-    vec2 xy = second_places[column].xy;
-#if GUIDE == 1  // a homography: the row's image lies near the column
-    vec4 dx = row[0] - xy.x * row[2], dy = row[1] - xy.y * row[2];
-    bvec4 allowed = lessThan(dx * dx + dy * dy, guide_limit * row[2] * row[2]);
-#else  // a fundamental matrix: the Sampson distance is small
-    vec2 slope = (xy.x * guide_x + xy.y * guide_y + guide_w).xy;
-    vec4 error = row[0] * xy.x + row[1] * xy.y + row[2];
-    bvec4 allowed = lessThan(error * error, guide_limit * (row[0] * row[0] + row[1] * row[1] + dot(slope, slope)));
-#endif
-    return mix(vec4(FAR), distances, allowed);
-}
 #endif
 
 // A vector holds four descriptors, so a tile has 32 vectors of rows, then 32 of columns. Here are two
@@ -85,13 +53,8 @@ mat4 norms(uint row, uint column) {
     return mat4(down + across.x, down + across.y, down + across.z, down + across.w);
 }
 
-// Gives the padding, and the pairs that a guide forbids, the distance FAR.
-mat4 limited(mat4 d, uint row, uint column) {
-#if GUIDE
-    mat3x4 r = mapped_rows(gl_WorkGroupID.y * 128u + 4u * row);
-    uint c = gl_WorkGroupID.x * 128u + 4u * column;
-    d = mat4(guided(d[0], r, c), guided(d[1], r, c + 1u), guided(d[2], r, c + 2u), guided(d[3], r, c + 3u));
-#endif
+// Gives the padding the distance FAR.
+mat4 limited(mat4 d) {
     return mat4(min(d[0], FAR), min(d[1], FAR), min(d[2], FAR), min(d[3], FAR));
 }
 
@@ -130,24 +93,6 @@ Best load_best(uint from) {
     return Best(tile[from], tile[from + 64u]);
 }
 
-#if !BY_TILE
-void merge_row(uint row, uvec2 best) {
-    uint column = first_column + gl_WorkGroupID.x * 128u + (best.x & 127u);
-    uint distance = best.x & ~511u, key = distance | column & 511u;
-    uint before = atomicMin(rows[row].x, key);
-    atomicMin(rows[row].w, min(max(before, key), best.y));
-    if (key < before) {
-        atomicMin(rows[row].y, distance | column >> 9 & 511u);
-        atomicMin(rows[row].z, distance | column >> 18);
-    }
-}
-
-void merge_column(uint column, uvec2 best) {
-    uint before = atomicMin(columns[column].x, best.x);
-    atomicMin(columns[column].y, min(max(before, best.x), best.y));
-}
-#endif
-
 uint component(uvec4 four, uint index) {
     uvec2 two = index < 2u ? four.xy : four.zw;
     return index % 2u == 0u ? two.x : two.y;
@@ -178,10 +123,8 @@ void main() {
         EACH_ELEMENT(MULTIPLY)
         store_slice(next, slice + 1u);
     }
-    if (GUIDE > 0 || any(greaterThanEqual(ivec2(gl_WorkGroupID.xy), full_tiles))) {
-        nw = limited(nw, row, column), ne = limited(ne, row, column + 16u);
-        sw = limited(sw, row + 16u, column), se = limited(se, row + 16u, column + 16u);
-    }
+    if (any(greaterThanEqual(ivec2(gl_WorkGroupID.xy), full_tiles)))
+        nw = limited(nw), ne = limited(ne), sw = limited(sw), se = limited(se);
     barrier();
 
     // Sixteen threads have a say in each row and each column. They come down to four, then to one.
@@ -204,7 +147,7 @@ void main() {
 #if BY_TILE
     if (thread < 128u) tiles[gl_WorkGroupID.x * gl_NumWorkGroups.y * 128u + index] = best;
 #else
-    if (thread < 128u) merge_row(index, best);
+    if (thread < 128u) merge_row(index, first_column + gl_WorkGroupID.x * 128u + (best.x & 127u), best.x & ~511u, best.y);
     else merge_column(index, best);
 #endif
 }

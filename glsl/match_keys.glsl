@@ -11,4 +11,19 @@ const uint NONE = NO_KEY >> 9;  // the distance to a neighbour that does not exi
 #if !BY_TILE
 layout(std430, binding = 2) buffer Rows { uvec4 rows[]; };        // nearest thrice, second
 layout(std430, binding = 3) buffer Columns { uvec2 columns[]; };  // nearest, second
+
+// `distance` is a key without its index.
+void merge_row(uint row, uint column, uint distance, uint second) {
+    uint key = distance | column & 511u, before = atomicMin(rows[row].x, key);
+    atomicMin(rows[row].w, min(max(before, key), second));
+    if (key < before) {
+        atomicMin(rows[row].y, distance | column >> 9 & 511u);
+        atomicMin(rows[row].z, distance | column >> 18);
+    }
+}
+
+void merge_column(uint column, uvec2 best) {
+    uint before = atomicMin(columns[column].x, best.x);
+    atomicMin(columns[column].y, min(max(before, best.x), best.y));
+}
 #endif

@@ -45,7 +45,7 @@ void main() {
             packed_matches[3u * rank + 2u] = choice.squared_distance;
 #if PLACED
             correspondences[pairing.first + total + rank] = Correspondence(
-                points[pairing.first + row], details[pairing.first + row].scales, float(choice.squared_distance));
+                points[pairing.first + row], details[pairing.first + row].scales, float(choice.squared_distance & ~DISTINCTIVE));
 #endif
         }
         barrier();

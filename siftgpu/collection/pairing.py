@@ -25,6 +25,7 @@ from siftgpu.collection.values import Library, Matched, Pair, Rows, TwoView, Vie
 from siftgpu.config import Normalization
 from siftgpu.errors import FileError, SiftWarning
 from siftgpu.features import Floats, Matches
+from siftgpu.geometry.evidence import is_repetition
 from siftgpu.geometry.models import EPIPOLAR, Criteria, Fits, Problem
 from siftgpu.host.ordered import OrderedQueue, cores
 from siftgpu.matching.guide import Guide, guided_max_distance
@@ -60,6 +61,7 @@ class _State:
     problem: Problem | None  # None if the GPU is not to verify it
     own: bool  # the matches are the user's
     matches: Matches = field(default_factory=no_matches)
+    distinctive: NDArray[np.bool_] | None = None  # of the matches, if the filter chose them
     fits: Fits = field(default_factory=dict)
     finding: Finding | None = None
     inliers: Rows = field(default_factory=lambda: no_matches().pairs)
@@ -121,10 +123,27 @@ class Pairing:
             own = own[np.linalg.norm(motion, axis=1) > _STATIONARY]
         return _State(pair, a, b, problem, True, Matches(own, np.zeros(len(own), np.float32))), None
 
-    def _judged(self, state: _State, matches: Matches, fits: Fits) -> _State:
-        finding = twoview.choose(fits, self._options.min_inliers) if fits else None
+    def _judged(
+        self, state: _State, matches: Matches, fits: Fits, distinctive: NDArray[np.bool_] | None
+    ) -> _State:
+        least = self._options.min_inliers
+        finding = twoview.choose(fits, least) if fits else None
+        if (
+            finding
+            and distinctive is not None
+            and is_repetition(distinctive[finding.fit.inliers], least)
+        ):
+            finding = None
         judged = _State(
-            state.pair, state.a, state.b, state.problem, state.own, matches, fits, finding
+            state.pair,
+            state.a,
+            state.b,
+            state.problem,
+            state.own,
+            matches,
+            distinctive,
+            fits,
+            finding,
         )
         if finding:
             judged.inliers = matches.pairs.take(finding.fit.inliers, axis=0)
@@ -162,7 +181,7 @@ class Pairing:
                     yield state
                     continue
                 fits = {name: fit._replace(inliers=rows[fit.inliers]) for name, fit in fits.items()}
-                again = self._judged(state, state.matches, fits)
+                again = self._judged(state, state.matches, fits, state.distinctive)
                 yield again if state.own or again.overlaps else state
 
     def _match_guided(
@@ -177,7 +196,7 @@ class Pairing:
 
         with closing(stream.match(map(request, states), self._guided, self._criteria)) as results:
             for state, outcome in results:
-                again = state if outcome is None else self._judged(state, *outcome)
+                again = state if outcome is None else self._judged(state, *outcome[:2], None)
                 yield again if again.overlaps and len(again.inliers) > len(state.inliers) else state
 
     def _rows(self, states: Iterable[_State]) -> Iterator[Matched]:

@@ -20,6 +20,8 @@ _MIN_BREADTH = 1.0  # pixels (RMS) that the inliers must stray from any straight
 _WATERMARK_SHARE, _BORDER, _SHIFT_ERROR = 0.7, 0.1, 4.0
 _WATERMARK_SAMPLE = 128
 
+_DISTINCTIVE_SHARE, _PLENTY = 0.3, 45  # of the inliers, or this many, show a true overlap
+
 Size = tuple[int, int]
 
 
@@ -44,6 +46,16 @@ def is_convincing(model: str, evidence: Evidence) -> bool:
     parts = (total - count, count - sample, sample)
     ways = math.lgamma(total + 1) - sum(math.lgamma(part + 1) for part in parts)
     return ways + (count - sample) * math.log(chance) < math.log(_FALSE_ALARMS)
+
+
+def is_repetition(distinctive: NDArray[np.bool_], min_inliers: int) -> bool:
+    """Whether inliers from the local affine filter may be of two different things that look alike.
+
+    One row of windows fits another as well as it fits itself. But then each match has a rival
+    nearly as good, so only the `distinctive` inliers, which pass the ratio test, are evidence.
+    """
+    count = np.count_nonzero(distinctive)
+    return count < min_inliers or count < min(_DISTINCTIVE_SHARE * len(distinctive), _PLENTY)
 
 
 def watermark_shift(

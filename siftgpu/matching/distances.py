@@ -48,8 +48,11 @@ def patches(shaders: ShaderBag, first: Stored, second: Stored) -> Iterator[Patch
     return (Patch(*row, *column) for row, column in product(rows, columns))
 
 
-def constants(guide: int = 0, by_tile: bool = False) -> dict[str, Constant]:
-    return {"GUIDE": guide, "BY_TILE": by_tile, "EACH_ELEMENT": range(16)}
+def program(epipolar: bool | None = None, by_tile: bool = False) -> tuple[str, dict[str, Constant]]:
+    """Its name and constants. `epipolar` is the guide's, or None without one."""
+    if epipolar is None:
+        return "match_distances", {"BY_TILE": by_tile, "EACH_ELEMENT": range(16)}
+    return "match_guided", {"BY_TILE": False, "EPIPOLAR": epipolar}
 
 
 def record_distances(
@@ -70,12 +73,12 @@ def record_distances(
     if guide:
         assert first.places is not None and second.places is not None
         arguments |= guide.arguments
+        arguments["lengths"] = second.length - patch.left * TILE, first.length - patch.top * TILE
         outputs["firstplaces"] = patch.rows(first.places)
         outputs["secondplaces"] = patch.columns(second.places)
+    name, constants = program(guide.epipolar if guide else None, "tiles" in outputs)
     commands.dispatch(
-        shaders.program(
-            "match_distances", **constants(guide.kind if guide else 0, "tiles" in outputs)
-        ),
+        shaders.program(name, **constants),
         (patch.across, patch.down),
         then=NOTHING,
         arguments=arguments,

@@ -1,4 +1,4 @@
-"""Two-view geometry as match_distances.comp takes it, to choose the pairs that compete."""
+"""Two-view geometry as match_guided.comp takes it, to choose the pairs that compete."""
 
 from __future__ import annotations
 
@@ -26,11 +26,6 @@ class Guide(NamedTuple):
     @classmethod
     def of(cls, epipolar: bool, matrix: NDArray[np.float64], max_error: float) -> Guide:
         return cls(epipolar, tuple((matrix / np.abs(matrix).max()).ravel().tolist()), max_error)
-
-    @property
-    def kind(self) -> int:
-        """The program's GUIDE."""
-        return 2 if self.epipolar else 1
 
     @property
     def arguments(self) -> dict[str, float | tuple[float, ...]]:

@@ -28,7 +28,7 @@ from siftgpu.matching.matcher import Comparison, MatchLists, record_matching
 from siftgpu.matching.neighbours import record_neighbours
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import Arrival, Side, Stored
-from siftgpu.shaderbag import ShaderBag, record
+from siftgpu.shaderbag import ShaderBag, constant, record
 from siftgpu.twoview.cache import SideCache
 
 _serials = count(1)
@@ -53,6 +53,7 @@ class Given(NamedTuple):
 class Outcome(NamedTuple):
     matches: Matches
     fits: Fits
+    distinctive: NDArray[np.bool_] | None  # after the filter: which pass the ratio test
 
 
 def correspondence_record() -> np.dtype[Any]:
@@ -172,7 +173,7 @@ class Batches:
             recording.lists.pairings.upload(recording.lists.table)
             if recording.verdicts:
                 recording.verdicts.pose(problems, serial)
-            return lambda: _outcomes(recording, serial)
+            return lambda: _outcomes(recording, serial, rules)
 
         key = None if cache else (*requests, *map(_shape, new.values()), rules, criteria)
         return self._submit("matching", key, record, upload)
@@ -284,7 +285,7 @@ def _in_scratch(scratch: Scratch, sides: Mapping[Hashable, Side]) -> dict[Hashab
     }
 
 
-def _outcomes(recording: _Recording, serial: int) -> list[Outcome] | None:
+def _outcomes(recording: _Recording, serial: int, rules: Rules) -> list[Outcome] | None:
     lists = recording.lists
     assert lists
     counts = lists.counts.download().tolist()
@@ -301,5 +302,10 @@ def _outcomes(recording: _Recording, serial: int) -> list[Outcome] | None:
         rows = lists.matches[first : first + length].download()
         pairs = np.empty((length, 2), np.int32)
         pairs[:, 0], pairs[:, 1] = rows[:, 0], rows[:, 1]  # faster than copying short rows
-        outcomes.append(Outcome(Matches(pairs, np.sqrt(rows[:, 2].astype(np.float32))), own))
+        squares, distinctive = rows[:, 2], None
+        if rules.local_affine:
+            flag = constant("match_batch.glsl", "DISTINCTIVE")
+            squares, distinctive = squares & ~flag, squares >= flag
+        matches = Matches(pairs, np.sqrt(squares.astype(np.float32)))
+        outcomes.append(Outcome(matches, own, distinctive))
     return outcomes

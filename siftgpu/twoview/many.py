@@ -140,7 +140,7 @@ class _ManyPairs:
         ):
             for (a, b, cameras), outcome in outcomes:
                 assert outcome
-                matches, fits = outcome
+                matches, fits, _ = outcome
                 if self._model is None:
                     yield matches
                 else:

@@ -57,10 +57,10 @@ class PairStream:
         self._software = self._context.traits.software
         self._pace = _SOFTWARE_PACE if self._software else _PACE
 
-    def prepare(self, rules: Rules, models: Iterable[str], guides: Iterable[int] = (0,)) -> None:
+    def prepare(self, rules: Rules, models: Iterable[str], guided: bool) -> None:
         """Have the driver build programs meanwhile that placed sides will need. Does not wait."""
         needed: list[tuple[str, dict[str, Constant]]] = [
-            *(("match_distances", distances.constants(guide)) for guide in guides),
+            *map(distances.program, (None, True, False) if guided else (None,)),
             ("match_arrange", {}),
             *matcher.programs(rules, placed=True).items(),
             *(each for model in models for each in ransac.programs(model, self._software).items()),

@@ -1,0 +1,77 @@
+// match_guided.comp: as match_distances.comp, but only among the pairs that a geometry allows.
+// Dispatch: one group for each tile of 128 rows and 128 columns. A thread has one column.
+// Reads:    first[] (rows) and second[] (columns, numbered from `first_column`), and their places.
+// Writes:   rows[], columns[].
+// A guide allows a few pairs in a thousand. So a thread first marks the rows that it may match, and
+// then measures the distance to those alone.
+#include "match_keys.glsl"
+#include "match_place.glsl"
+
+layout(local_size_x = 128) in;
+layout(std430, binding = 0) readonly buffer First { uint first[]; };
+layout(std430, binding = 1) readonly buffer Second { uint second[]; };
+layout(std430, binding = 4) readonly buffer FirstPlaces { Place first_places[]; };
+layout(std430, binding = 5) readonly buffer SecondPlaces { Place second_places[]; };
+uniform uint first_column;
+uniform uvec2 lengths;                   // the columns and rows that there are, from this dispatch's first
+uniform vec3 guide_x, guide_y, guide_w;  // the rows of the matrix
+uniform float guide_limit;               // the greatest squared error
+
+// Each row's position times the matrix, and its part of the limit on a squared residual.
+shared vec4 mapped[128];
+
+vec4 map_row(uint row) {
+    vec3 image = vec3(first_places[row].xy, 1) * mat3(guide_x, guide_y, guide_w);
+    float limit = guide_limit * (EPIPOLAR == 1 ? dot(image.xy, image.xy) : image.z * image.z);
+    return row < lengths.y ? vec4(image, limit) : vec4(0, 0, 1, -1e30);
+}
+
+// One bit for each of 32 rows. The residual is the Sampson or the transfer distance's numerator.
+uint allowed_rows(uint from, vec2 xy, float own_limit) {
+    uint bits = 0u;
+    for (uint i = 0u; i < 32u; ++i) {
+        vec4 row = mapped[from + i];
+#if EPIPOLAR
+        float residual = row.x * xy.x + (row.y * xy.y + row.z);
+        bits |= residual * residual - own_limit < row.w ? 1u << i : 0u;
+#else
+        vec2 residual = row.xy - xy * row.z;
+        bits |= dot(residual, residual) < row.w ? 1u << i : 0u;
+#endif
+    }
+    return bits;
+}
+
+uint squared_distance(uint row, uint column) {
+    uvec2 word = gl_WorkGroupID.yx * 33u * 128u + uvec2(row, column);
+    ivec4 sums = ivec4(0);
+    for (int i = 0; i < 32; ++i, word += 128u) {
+        const uvec4 BYTES = uvec4(0, 8, 16, 24);
+        ivec4 gaps = ivec4(uvec4(first[word.x]) >> BYTES & 255u) - ivec4(uvec4(second[word.y]) >> BYTES & 255u);
+        sums += gaps * gaps;
+    }
+    return uint(sums.x + sums.y + sums.z + sums.w);
+}
+
+void main() {
+    uint thread = gl_LocalInvocationIndex, top = gl_WorkGroupID.y * 128u, column = gl_WorkGroupID.x * 128u + thread;
+    mapped[thread] = map_row(top + thread);
+    barrier();
+    if (column >= lengths.x) return;
+    vec2 xy = second_places[column].xy, slope = (xy.x * guide_x + xy.y * guide_y + guide_w).xy;
+    float limit = guide_limit * dot(slope, slope);
+    uvec4 left = uvec4(
+        allowed_rows(0u, xy, limit), allowed_rows(32u, xy, limit),
+        allowed_rows(64u, xy, limit), allowed_rows(96u, xy, limit));
+
+    uvec2 best = uvec2(NO_KEY);
+    while (left != uvec4(0)) {
+        uvec4 lowest = uvec4(findLSB(left)) | uvec4(0, 32, 64, 96);  // huge where there is no bit
+        uint row = min(min(lowest.x, lowest.y), min(lowest.z, lowest.w));
+        left &= left - uvec4(equal(lowest, uvec4(row)));
+        uint key = squared_distance(row, thread) << 9;
+        merge_row(top + row, first_column + column, key, NO_KEY);
+        best = uvec2(min(best.x, key), min(max(best.x, key), best.y));
+    }
+    if (best.x != NO_KEY) merge_column(column, best);
+}
