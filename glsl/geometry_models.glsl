@@ -78,8 +78,8 @@ float squared_error(Model model, vec4 points, vec4 scale) {
 // A match's gain falls from 1 to 0 as its squared error rises to `share` 1 of the most allowed.
 // It falls as steeply as the keypoints are exact, so a generous limit costs little accuracy.
 float steepness(vec2 scales) {
-    float noise = NOISE * NOISE * (1.0 + dot(scales, scales) / (2.0 * COARSE * COARSE));
-    return min(max_error * max_error / noise, MOST_STEEP);
+    float coarseness = scales.x > 0.0 ? 0.5 * dot(scales, scales) : UNKNOWN * UNKNOWN;
+    return min(max_error * max_error / (NOISE * NOISE), MOST_STEEP) / (1.0 + coarseness / (COARSE * COARSE));
 }
 
 float gain(float share, float steep) {

@@ -123,6 +123,7 @@ class Job:
     def _fill(self, ledger: Ledger) -> Pairs:
         report = self._report
         with report.stage("extract"):
+            self._workers.expect(ledger.settings.pairs, ledger.verifies)
             self._settle(ledger, self._extract(ledger))
             ledger.finish_images()
         with report.stage("choose"):

@@ -40,9 +40,16 @@ _STATIONARY = 4.0  # pixels, as in COLMAP
 _BACKLOG = 256  # pairs that may wait for the CPU
 
 
-def rules_of(options: PairOptions) -> Rules:
+def _rules(options: PairOptions) -> Rules:
     stationary = _STATIONARY if options.ignore_stationary else None
     return Rules(options.ratio, local_affine=options.local_affine, stationary=stationary)
+
+
+def prepare(stream: PairStream, options: PairOptions, verifies: bool) -> None:
+    """Have the programs built meanwhile, which takes seconds until the driver has cached them."""
+    models = ["homography", "fundamental"] * (verifies or options.guided)
+    models += ["essential", "shared focal"] * verifies
+    stream.prepare(_rules(options), models, options.guided)
 
 
 class _Image(NamedTuple):
@@ -78,7 +85,7 @@ class Pairing:
     def __init__(
         self, library: Library, options: PairOptions, normalization: Normalization
     ) -> None:
-        self._library, self._options, self._rules = library, options, rules_of(options)
+        self._library, self._options, self._rules = library, options, _rules(options)
         self._guided = replace(self._rules, max_distance=guided_max_distance(normalization))
         self._criteria = Criteria(options.max_error, min_matches=options.min_inliers)
         self._image, self._lens = lru_cache(_VIEWS)(self._read_image), lru_cache(_VIEWS)(Lens.of)

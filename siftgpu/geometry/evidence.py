@@ -54,7 +54,7 @@ def is_repetition(distinctive: NDArray[np.bool_], min_inliers: int) -> bool:
     One row of windows fits another as well as it fits itself. But then each match has a rival
     nearly as good, so only the `distinctive` inliers, which pass the ratio test, are evidence.
     """
-    count = np.count_nonzero(distinctive)
+    count = int(np.count_nonzero(distinctive))
     return count < min_inliers or count < min(_DISTINCTIVE_SHARE * len(distinctive), _PLENTY)
 
 

@@ -22,15 +22,16 @@ from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 _RECORDS = "geometry.glsl"
 _NUMBERS = {model: number for number, model in enumerate(SAMPLE_SIZES)}
 TUNE: dict[str, Constant] = {
-    "NOISE": 0.7,
-    "COARSE": 1000.0,
-    "MOST_STEEP": 32.0,
+    "NOISE": 0.3,
+    "COARSE": 2.0,
+    "MOST_STEEP": 160.0,
+    "UNKNOWN": 4.0,
     "ARC": 1.0,
     "STRIDE": 0.5,
     "NEWTON": 10,
     "LOCAL": 4.0,
     "ENTRANTS": 4,
-    "SOFT": 1.0,
+    "SOFT": 0.3,
     "WIDENED": 2,
     "WIDEN": 2.0,
     "SETTLED": 0.01,

@@ -26,7 +26,7 @@ from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 _BATCH = "match_batch.glsl"
 _NONE = 0xFFFFFFFF  # as a key and as a seed
 _NEIGHBOURHOOD = 0.2  # its radius, in square roots of the area that the features cover
-AFFINE: dict[str, Constant] = {"SIGNIFICANCE": 200.0, "TOP": 1.0, "LEAST_SUPPORT": 5}
+AFFINE: dict[str, Constant] = {"SIGNIFICANCE": 200.0, "TOP": 0.5, "LEAST_SUPPORT": 6}
 
 
 class Comparison(NamedTuple):

@@ -71,7 +71,8 @@ class PairStream:
             for name, constants in needed:
                 self._context.resident(ShaderBag).prepare(name, **constants)
 
-        self._context.post(start)
+        if not self._software:  # which would build them there and then
+            self._context.post(start)
 
     def match(
         self,

@@ -69,6 +69,9 @@ class Cluster:
                 stack.callback(ray.kill, actor)
             self.close = stack.pop_all().close
 
+    def expect(self, options: PairOptions, verifies: bool) -> None:
+        """An actor builds its programs when it first needs them."""
+
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
         def tasks() -> Iterator[tuple[Any, ...]]:
             remaining = (each.absolute() for each in sources)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from siftgpu.collection.pair_options import PairOptions
-from siftgpu.collection.pairing import Pairing
+from siftgpu.collection.pairing import Pairing, prepare
 from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Library, Matched, Pair
 from siftgpu.config import Config
@@ -20,6 +21,9 @@ from siftgpu.twoview.stream import PairStream
 
 class Workers(Protocol):
     """Results come lazily, and in order."""
+
+    def expect(self, options: PairOptions, verifies: bool) -> None:
+        """Say that pairs will follow the extraction."""
 
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]: ...
 
@@ -37,22 +41,35 @@ class Worker:
         self._config, self._sift = config, Sift._with_config(config)
         self._pairing: Pairing | None = None
         self._stream: PairStream | None = None  # keeps its images from one `match` to the next
+        self._expected: tuple[PairOptions, bool] | None = None
+
+    def expect(self, options: PairOptions, verifies: bool) -> None:
+        self._expected = options, verifies
 
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
-        images, masks = (s.path for s in sources), (s.mask for s in sources)
-        yield from self._sift.extract_many(images, masks, return_errors=True)
+        def images() -> Iterator[Path]:
+            for source in sources:
+                yield source.path
+                if self._expected:  # the device is open by now, and idle while photos are decoded
+                    prepare(self._open_stream(), *self._expected)
+                    self._expected = None
+
+        yield from self._sift.extract_many(images(), (s.mask for s in sources), return_errors=True)
 
     def match(
         self, pairs: Iterable[Pair], library: Library, options: PairOptions
     ) -> Generator[Matched, None, None]:
         """The GPU matches and verifies one batch while the caller writes the one before."""
+        if self._config.max_memory:
+            self._sift.close()  # its storage is better spent on descriptors
+        self._pairing = Pairing(library, options, self._config.normalization)
+        return self._pairing.run(self._open_stream(), pairs)
+
+    def _open_stream(self) -> PairStream:
         if self._stream is None:
             size = min(CACHE_BYTES, (self._config.max_memory or 2 * CACHE_BYTES) // 2)
-            if self._config.max_memory:
-                self._sift.close()  # its storage is better spent on descriptors
             self._stream = PairStream(self._side, self._config.device, size)
-        self._pairing = Pairing(library, options, self._config.normalization)
-        return self._pairing.run(self._stream, pairs)
+        return self._stream
 
     def _side(self, image: int) -> Side:
         assert self._pairing
