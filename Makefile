@@ -11,7 +11,7 @@ install = { echo "$(1) Installing with apt-get (elsewhere, install their like): 
 	&& $(SUDO) apt-get update -qq \
 	&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends $(2); }
 
-.PHONY: demo test test-lowest opengl screen
+.PHONY: demo test test-colmap test-lowest opengl screen
 .NOTPARALLEL:
 
 demo: opengl
@@ -20,6 +20,15 @@ demo: opengl
 
 test: .venv/dev-installed opengl screen
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# Our databases in COLMAP's own program. Set COLMAP to try one that you have.
+COLMAP ?= .colmap/bin/colmap
+test-colmap: .venv/dev-installed opengl $(COLMAP)
+	COLMAP=$(COLMAP) $(BIN)/pytest tests/test_colmap_program.py
+
+.colmap/bin/colmap:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set COLMAP."; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.colmap --channel conda-forge 'colmap=3.10=cpu*'
 
 # The same tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed opengl screen

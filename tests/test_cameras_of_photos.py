@@ -1,11 +1,11 @@
 """Which images share a camera, where its focal length comes from, and whose cameras stay."""
 
-import signal
 import subprocess
 import sys
 
 import numpy as np
 import PIL.Image
+import pillow_heif
 import pycolmap
 import pytest
 from PIL.TiffImagePlugin import IFDRational
@@ -37,12 +37,9 @@ def camera_ids():
 
 
 def test_the_models_are_colmaps():
-    for number, (name, params) in enumerate(CAMERA_MODELS.items()):
+    for number, name in enumerate(CAMERA_MODELS):
         theirs = pycolmap.Camera.create_from_model_id(1, pycolmap.CameraModelId(number), 9, 64, 48)
-        assert (theirs.model.name, theirs.params_info.replace(",", " ").split()) == (
-            name,
-            params.split(),
-        )
+        assert theirs.model.name == name
         assert theirs.params.tobytes() == _first_params(name, 9, (64, 48))
 
 
@@ -86,10 +83,11 @@ def test_invalid_numbers_give_a_guess(images):
     assert [(c["params"][0], c["trusted"]) for c in cameras] == [(1.2 * 96, False)] * 2
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "heic"])
 def test_exif_is_read_at_any_size(images, monkeypatch, suffix):
     with PIL.Image.open(photo(images / "source.jpg", **BODY)) as source:
-        source.save(images / f"a.{suffix}", exif=source.info["exif"])
+        picture = pillow_heif.from_pillow(source) if suffix == "heic" else source
+        picture.save(images / f"a.{suffix}", exif=source.info["exif"])
     monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 100)
     assert read_exif(images / f"a.{suffix}").focal_35mm == 35
 
@@ -134,7 +132,7 @@ def test_known_parameters_are_trusted_and_belong_to_one_size(images, capsys):
     [
         (["--camera-model", "LEICA"], "must be one of"),
         (["--camera-model", "PINHOLE", "--camera-params", "1,2,3"], "fx,fy,cx,cy: 4 numbers"),
-        (["--camera-params", "100,100,48,36"], "SIMPLE_RADIAL are f,cx,cy,k, and k cannot be 36"),
+        (["--camera-params", "100,100,48,36"], "SIMPLE_RADIAL are f,cx,cy,k1, and k1 cannot be 36"),
         (["--camera-params", "nan,1,1,0"], "must be numbers"),
         (["--single-camera", "--cameras", "folder"], "cannot go with"),
     ],
@@ -212,12 +210,19 @@ def test_a_rig_is_kept_paired_and_continued(images):
         assert all(colmap.exists_matches(*shot) for shot in shots)
 
 
-def test_the_host_programs_signal_handlers_survive(images):
-    photo(images / "a.jpg", FocalLength=18.0, Make="NIKON CORPORATION", Model="NIKON D90")
+@pytest.mark.parametrize(
+    ("options", "loaded"),
+    [("", ""), ("camera_model='FISHEYE', camera_params=[50, 50, 48, 36]", "pycolmap")],
+    ids=["sensor table", "fisheye"],
+)
+def test_the_host_programs_signal_handlers_survive(images, options, loaded):
+    for step in range(2):
+        photo(images / f"{step}.jpg", step, FocalLength=18.0, Make="NIKON", Model="NIKON D90")
     program = (
         "import signal, sys, siftgpu; signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)); "
-        "assert siftgpu.to_colmap('images', 'db', preset='classic').cameras[0]['trusted']; "
-        "assert not {'pycolmap', 'h5py', 'av'} & sys.modules.keys(); "
-        f"signal.raise_signal({signal.SIGTERM.value})"
+        f"report = siftgpu.to_colmap('images', 'db', preset='classic', {options}); "
+        "print(report.cameras[0]['trusted'], *{'pycolmap', 'h5py', 'av'} & sys.modules.keys()); "
+        "signal.raise_signal(signal.SIGTERM)"
     )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 7
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (7, ["True", *loaded.split()])

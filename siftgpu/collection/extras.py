@@ -2,14 +2,36 @@
 
 from __future__ import annotations
 
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 from siftgpu.errors import SiftError
 
+_TAKEN_SIGNALS = (signal.SIGTERM, signal.SIGABRT)
+
+
+@contextmanager
+def kept_signal_handlers() -> Iterator[None]:
+    """Importing pycolmap replaces the program's, and so does Ray. Only the main thread can help."""
+    handlers = {number: signal.getsignal(number) for number in _TAKEN_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
 
 def require(module: str, extra: str) -> None:
+    if sys.modules.get(module):
+        return
     try:
-        import_module(module)
+        with kept_signal_handlers():
+            import_module(module)
     except ImportError as error:
         reason = " ".join(str(error).split())
         raise SiftError(

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from siftgpu.cameras import PARAMETERS
 from siftgpu.errors import ArgumentError
 from siftgpu.host.options import check_options, option
 
@@ -18,26 +19,7 @@ NEIGHBOURS = {"sequential": 10, "spatial": 25, "retrieval": 25}
 DEFAULT_FPS = 2.0
 
 DEFAULT_MODEL = "SIMPLE_RADIAL"
-CAMERA_MODELS = {  # COLMAP's, in the order of their numbers, with their parameters
-    "SIMPLE_PINHOLE": "f cx cy",
-    "PINHOLE": "fx fy cx cy",
-    "SIMPLE_RADIAL": "f cx cy k",
-    "RADIAL": "f cx cy k1 k2",
-    "OPENCV": "fx fy cx cy k1 k2 p1 p2",
-    "OPENCV_FISHEYE": "fx fy cx cy k1 k2 k3 k4",
-    "FULL_OPENCV": "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6",
-    "FOV": "fx fy cx cy omega",
-    "SIMPLE_RADIAL_FISHEYE": "f cx cy k",
-    "RADIAL_FISHEYE": "f cx cy k1 k2",
-    "THIN_PRISM_FISHEYE": "fx fy cx cy k1 k2 p1 p2 k3 k4 sx1 sy1",
-    "RAD_TAN_THIN_PRISM_FISHEYE": "fx fy cx cy k0 k1 k2 k3 k4 k5 p0 p1 s0 s1 s2 s3",
-    "SIMPLE_DIVISION": "f cx cy k",
-    "DIVISION": "fx fy cx cy k",
-    "SIMPLE_FISHEYE": "f cx cy",
-    "FISHEYE": "fx fy cx cy",
-    "EUCM": "fx fy cx cy alpha beta",
-    "EQUIRECTANGULAR": "w h",
-}
+CAMERA_MODELS = PARAMETERS | {"EQUIRECTANGULAR": "w h"}  # in the order of COLMAP's numbers
 
 
 def as_path(name: str, value: object) -> Path:
@@ -182,6 +164,6 @@ class CameraOptions:
         if len(params) != len(names):
             raise ArgumentError(f"{wanted}: {len(names)} numbers, not {len(params)}")
         for name, value in zip(names, params, strict=True):
-            # A large k is the cy of a pinhole camera whose model was left out.
-            if (name in ("f", "fx", "fy") and value <= 0) or (name == "k" and abs(value) > 10):
+            is_a_pinholes_cy = name == "k1" and value > 10 and not self.camera_model
+            if is_a_pinholes_cy or (name in ("f", "fx", "fy") and value <= 0):
                 raise ArgumentError(f"{wanted}, and {name} cannot be {value:g}")

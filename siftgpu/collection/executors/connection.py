@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import ray
 
+from siftgpu.collection.extras import kept_signal_handlers
 from siftgpu.errors import ArgumentError, SiftError
 
 _CONNECT_SECONDS = 10
@@ -24,11 +25,12 @@ def connected(address: str) -> Iterator[None]:
         yield
         return
     try:
-        if address == "local":
-            _start_here()
-        else:
-            _join(address)
-        yield
+        with kept_signal_handlers():
+            if address == "local":
+                _start_here()
+            else:
+                _join(address)
+            yield
     finally:
         ray.shutdown()
 

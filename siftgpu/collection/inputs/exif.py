@@ -21,6 +21,7 @@ _READERS = (
     "PIL.AvifImagePlugin:AvifImageFile",
     "pillow_heif:HeifImageFile",
 )
+_NO_ZOOM = 1.01  # phones note a little more than 1
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # of FocalPlaneResolutionUnit
 
 
@@ -74,7 +75,7 @@ def _read(reader: str, stream: BinaryIO) -> Exif:
         number(Base.FocalLength),
         number(Base.FocalLengthIn35mmFilm),
         number(Base.FocalPlaneXResolution) / unit,
-        max(number(Base.DigitalZoomRatio), 1.0),
+        zoom if (zoom := number(Base.DigitalZoomRatio)) > _NO_ZOOM else 1.0,
         (number(Base.ExifImageWidth), number(Base.ExifImageHeight)),
         text(Base.DateTimeOriginal, Base.SubsecTimeOriginal),
         _position(record.get_ifd(IFD.GPSInfo)),

@@ -117,7 +117,8 @@ class Ledger(ABC):
         notes.note("settings", settings.text())
         self._drop_outdated_pairs()
         self.sql("COMMIT")
-        self.sql("PRAGMA journal_mode = WAL")
+        # Nearly all rows are new. A write-ahead log would write them twice, and take twice as long.
+        self.sql("PRAGMA journal_mode = DELETE")
         self.sql("PRAGMA synchronous = NORMAL")
         self.sql("BEGIN")
 
