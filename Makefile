@@ -4,6 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest
 MESA := libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0 libgl1
+# On a CPU, Zink builds uniforms into programs, and that of Mesa 22.3 then misses their changes.
+ZINK := GALLIUM_DRIVER=zink LIBGL_ALWAYS_SOFTWARE=1 ZINK_INLINE_UNIFORMS=0
+KERNELS := pyramid detection orientation description selection given device_arrays matching geometry
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # $(call install,WHY,PACKAGES): say why, then install Debian or Ubuntu packages.
@@ -11,7 +14,7 @@ install = { echo "$(1) Installing with apt-get (elsewhere, install their like): 
 	&& $(SUDO) apt-get update -qq \
 	&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends $(2); }
 
-.PHONY: demo test test-colmap test-lowest opengl screen
+.PHONY: demo test test-colmap test-lowest test-zink opengl screen
 .NOTPARALLEL:
 
 demo: opengl
@@ -33,6 +36,13 @@ test-colmap: .venv/dev-installed opengl $(COLMAP)
 # The same tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed opengl screen
 	$(LOWEST)/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# The kernels' tests on a second driver: Zink, over Mesa's software Vulkan.
+test-zink: .venv/dev-installed opengl
+	@$(ZINK) $(BIN)/siftgpu devices 2>/dev/null | grep -q zink \
+	|| { $(call install,Zink needs a Vulkan driver.,$(MESA) mesa-vulkan-drivers libvulkan1) \
+		&& $(ZINK) $(BIN)/siftgpu devices | grep zink; }
+	$(ZINK) SIFTGPU_DEVICE=zink $(BIN)/pytest --numprocesses 2 --dist loadfile $(KERNELS:%=tests/test_%.py)
 
 opengl: .venv/installed
 	@$(BIN)/siftgpu devices 2>/dev/null \

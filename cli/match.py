@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 import siftgpu
-from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.formats import is_feature_file
 from siftgpu.formats import matches as matchfile
+from siftgpu.formats.summary import Summary
 from siftgpu.geometry.models import PUBLIC_MODELS
 from siftgpu.images import read_input
 

@@ -11,9 +11,9 @@ import siftgpu
 from siftgpu.collection.outputs.folder import FeatureFolder
 from siftgpu.collection.resume import fill
 from siftgpu.collection.sources import Source
-from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.formats import SUFFIXES
+from siftgpu.formats.summary import Summary
 from tests.commands import run, save, texture
 
 

@@ -1,7 +1,8 @@
 """The order of pairs, and what the jobs refuse."""
 
 import sys
-from collections import OrderedDict
+from collections import deque
+from contextlib import closing
 from itertools import combinations
 
 import numpy as np
@@ -9,19 +10,12 @@ import pytest
 
 import siftgpu
 from siftgpu.collection.pairs import orders
+from siftgpu.matching.rules import Rules
+from siftgpu.matching.sides import Side
+from siftgpu.twoview.batches import Request
+from siftgpu.twoview.stream import PairStream
 from tests.commands import run
 from tests.photosets import strip
-
-
-def uploads(ordered, room):
-    """How many a cache of this many images needs."""
-    cache, count = OrderedDict(), 0
-    for image in (image for pair in ordered for image in pair):
-        count += cache.pop(image, 1)
-        cache[image] = 0
-        if len(cache) > room:
-            cache.popitem(last=False)
-    return count
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 64, 65, 200])
@@ -30,9 +24,19 @@ def test_exhaustive_gives_each_pair_once(count):
     assert sorted(orders.exhaustive(images)) == list(combinations(range(count), 2))
 
 
-def test_blocks_use_each_upload_many_times():
-    ordered = list(orders.exhaustive(range(500)))
-    assert uploads(ordered, 3 * orders.BLOCK) < len(ordered) / 50
+def test_blocks_use_each_upload_many_times(monkeypatch):
+    monkeypatch.setattr(orders, "BLOCK", 8)
+    side, loads = Side(np.zeros((1, 128), np.uint8)), []
+    ordered = list(orders.exhaustive(range(48)))
+
+    def uploads(pairs):
+        loads.clear()
+        room = 3 * orders.BLOCK * side.device_bytes
+        with closing(PairStream(lambda key: loads.append(key) or side, None, room)) as stream:
+            deque(stream.match(((pair, Request(*pair)) for pair in pairs), Rules()), 0)
+        return len(loads)
+
+    assert 48 < uploads(ordered) < len(ordered) / 6 < uploads(sorted(ordered))
 
 
 def test_sequential_gives_near_images_and_a_few_far_ones():

@@ -52,3 +52,13 @@ def test_examples_run(page):
         elif language == "sh":
             done = subprocess.run(["sh", "-ec", COMMANDS + code], capture_output=True, text=True)
             assert done.returncode == 0, code + done.stderr
+
+
+@pytest.mark.usefixtures("in_folder_with_photos")
+def test_the_readmes_python_runs(capsys):
+    blocks = BLOCK.findall((ROOT / "README.md").read_text("utf-8"))
+    variables = {}
+    for code in (code for language, code in blocks if language == "python"):
+        exec(compile(code, "<README.md>", "exec"), variables)
+    assert len(variables["geometry"].inliers) > 30
+    assert capsys.readouterr().out

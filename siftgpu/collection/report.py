@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from siftgpu.collection.sources import Failure
-from siftgpu.collection.summary import Summary
 from siftgpu.collection.values import Matched
 from siftgpu.errors import SiftWarning
+from siftgpu.formats.summary import Summary
 
 
 @dataclass

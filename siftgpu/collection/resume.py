@@ -11,10 +11,10 @@ from typing import Protocol
 
 from siftgpu.collection.sources import Failure, Source
 from siftgpu.collection.stamps import ReleasedStamps, Stamp
-from siftgpu.collection.summary import Summary
 from siftgpu.config import Config
 from siftgpu.errors import FileError, SiftError
 from siftgpu.features import Features
+from siftgpu.formats.summary import Summary
 from siftgpu.host.ordered import OrderedQueue
 
 Extractor = Callable[[Sequence[Source]], Generator[Features | SiftError, None, None]]  # in order

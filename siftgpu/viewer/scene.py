@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import siftgpu
-from siftgpu.collection.summary import Summary
 from siftgpu.config import make_config
 from siftgpu.errors import ArgumentError
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.extraction.pipeline import scale_space
 from siftgpu.features import Features, Floats, Geometry, Matches, is_inlier
+from siftgpu.formats.summary import Summary
 from siftgpu.gl.frame import Layer, Style, corners_of, segments
 from siftgpu.images import Image
+from siftgpu.sift import Sift
+from siftgpu.twoview import match, verify
 from siftgpu.viewer import drawing
 
 _SHEET = 1000  # the longest side of an image on the sheet
@@ -45,7 +46,7 @@ class Scene:
         """Extract again."""
         options: dict[str, Any] = self._options | {"peak_threshold": threshold}
         self.config = make_config(**options)
-        with siftgpu.Sift(**options) as sift:
+        with Sift(**options) as sift:
             self.features = [sift.extract(panel.image) for panel in self.panels]
         self._matched: tuple[Matches, Geometry] | None = None
 
@@ -53,8 +54,8 @@ class Scene:
     def matched(self) -> tuple[Matches, Geometry]:
         if self._matched is None:
             a, b = self.features
-            matches = siftgpu.match(a, b, device=self.config.device)
-            self._matched = matches, siftgpu.verify(a, b, matches, self._model)
+            matches = match(a, b, device=self.config.device)
+            self._matched = matches, verify(a, b, matches, self._model)
         return self._matched
 
     @property

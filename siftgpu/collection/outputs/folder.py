@@ -21,11 +21,11 @@ from siftgpu import formats
 from siftgpu.collection.settings import released_config
 from siftgpu.collection.sources import PICTURE_SUFFIX, Source
 from siftgpu.collection.stamps import ReleasedStamps, Stamp, file_state
-from siftgpu.collection.summary import Summary
 from siftgpu.config import Config, make_config
 from siftgpu.errors import FileError, SiftWarning
 from siftgpu.features import Features
 from siftgpu.formats import npz
+from siftgpu.formats.summary import Summary
 from siftgpu.host.files import atomic_write, file_digest, make_folder, unfinished_files
 from siftgpu.images import read_input
 from siftgpu.images.folders import files_below
