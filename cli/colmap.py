@@ -18,8 +18,9 @@ Examples:
   siftgpu colmap photos/ database.db
   siftgpu colmap survey/ database.db --pairs spatial
   siftgpu colmap walk.mp4 database.db --fps 3 --pairs sequential,retrieval
-  siftgpu colmap rig/ database.db --cameras folder --camera-model OPENCV_FISHEYE
-  siftgpu colmap photos/ database.db --camera-model PINHOLE --camera-params 1400,1400,960,540
+  siftgpu colmap rig/ database.db --cameras folder --camera-model OPENCV
+  siftgpu colmap photos/ database.db --camera-model PINHOLE \\
+      --camera-params 1400,1400,960,540
 """
 
 

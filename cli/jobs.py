@@ -67,7 +67,7 @@ class GroupedCommand(click.Command):
         }
         rows: dict[str, list[tuple[str, str]]] = {title: [] for title in ["Options", *groups]}
         for param in self.get_params(context):
-            if row := param.get_help_record(context):
+            if isinstance(param, click.Option) and (row := param.get_help_record(context)):
                 name, (flag, text) = param.name or "", row
                 title = next((t for t, each in groups.items() if hasattr(each, name)), "Options")
                 if isinstance(groups.get(title), Config):

@@ -92,6 +92,11 @@ def test_exif_is_read_at_any_size(images, monkeypatch, suffix):
     assert read_exif(images / f"a.{suffix}").focal_35mm == 35
 
 
+@pytest.mark.parametrize("suffix", ["webp", "avif"])
+def test_other_formats_have_exif_too(images, suffix):
+    assert read_exif(photo(images / f"a.{suffix}", **BODY)).focal_35mm == 35
+
+
 def test_bodies_zooms_and_a_rigs_folders_are_told_apart(images):
     for name, serial, zoom in (("a", "1", 1), ("b", "1", 0), ("c", "2", 1), ("d", "1", 2)):
         photo(images / f"{name}.jpg", BodySerialNumber=serial, DigitalZoomRatio=zoom, **BODY)

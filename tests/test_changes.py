@@ -74,6 +74,13 @@ def test_a_name_that_is_taken_overwrites_nothing(job, kind, card):
     assert counts(job(card, "--prune")) == ((0, 0) if card == "later" else (1, 2))
 
 
+def test_a_card_that_shares_some_photos_is_no_copy(job, kind):
+    before = stored(kind)
+    photo(Path("later/0.jpg"), 3)
+    shutil.copyfile("project/images/1.jpg", "later/1.jpg")
+    assert (len(job("later").json["failed"]), stored(kind)) == (1, before)
+
+
 def test_a_photo_that_is_gone_is_named_and_can_be_pruned(job, kind):
     Path("project/images/1.jpg").unlink()
     result = job()

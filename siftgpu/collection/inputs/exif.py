@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pkgutil
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,14 +14,14 @@ from typing import Any, BinaryIO
 Position = tuple[float, float, float]  # degrees north and east, and metres up or NaN
 
 # Pillow's own `open` would refuse a large image, by a limit that belongs to the host program.
-_READERS = (
-    "PIL.JpegImagePlugin:JpegImageFile",
-    "PIL.PngImagePlugin:PngImageFile",
-    "PIL.TiffImagePlugin:TiffImageFile",
-    "PIL.WebPImagePlugin:WebPImageFile",
-    "PIL.AvifImagePlugin:AvifImageFile",
-    "pillow_heif:HeifImageFile",
-)
+_READERS = {
+    rb"\xff\xd8": "PIL.JpegImagePlugin:JpegImageFile",
+    rb"\x89PNG": "PIL.PngImagePlugin:PngImageFile",
+    rb"II|MM": "PIL.TiffImagePlugin:TiffImageFile",
+    rb"RIFF": "PIL.WebPImagePlugin:WebPImageFile",
+    rb"....ftyp(....)*avi[fs]": "PIL.AvifImagePlugin:AvifImageFile",
+    rb"....ftyp": "pillow_heif:HeifImageFile",
+}
 _NO_ZOOM = 1.01  # phones note a little more than 1
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # of FocalPlaneResolutionUnit
 
@@ -45,9 +46,10 @@ class Exif:
 def read_exif(path: Path) -> Exif:
     """An empty record if the file has none that can be read."""
     with suppress(Exception), path.open("rb") as stream:  # damage raises all kinds of errors
-        for reader in _READERS:
-            stream.seek(0)
-            with suppress(SyntaxError, ImportError):  # another format, or one without its extra
+        start = stream.read(48)
+        stream.seek(0)
+        for signature, reader in _READERS.items():
+            if re.match(signature, start, re.DOTALL):
                 return _read(reader, stream)
     return Exif()
 

@@ -66,8 +66,10 @@ class Origins:
     def may_be_an_edit(self, image: int, source: Source, exif: Exif) -> bool:
         """Whether a file with new content is in the image's place, and taken at the same time."""
         here, before = self.key(source.folder), self._get("folder", image)
-        times = {self._get("taken", image), exif.taken} - {None, ""}
-        return here in (before, self._found_in.get(before)) and len(times) < 2
+        times = [each for each in (self._get("taken", image), exif.taken) if each]
+        if self.elsewhere(image, source) and len(times) < 2:
+            return False  # two cards may share some photos, so that does not show a copy
+        return here in (before, self._found_in.get(before)) and len(set(times)) < 2
 
     def file(self, image: int, name: str) -> str | None:
         """The real path of the image's file, if its folder is known."""
