@@ -106,6 +106,7 @@ class ShaderBag:
         """Start a program's build without waiting, so that the driver may overlap several."""
         key = name, tuple(constants.items())
         if key not in self.programs and key not in self._building:
+            self._context.gl.checkpoint()  # a software renderer builds it here and now
             source, origins = generate(name, constants)
             self._building[key] = Program(self._context.gl, source), origins
 

@@ -43,16 +43,14 @@ def test_with_no_device_one_line_says_what_was_tried_and_what_to_install():
     assert "b'" not in line
 
 
-def test_a_platform_that_hides_egl_is_named():
-    code = """
-        from siftgpu.errors import DeviceError
-        from siftgpu.gl.egl import egl_devices
-        try:
-            egl_devices()
-        except DeviceError as error:
-            print(error)
-    """
-    assert "PYOPENGL_PLATFORM=osmesa" in run_python(code, PYOPENGL_PLATFORM="osmesa")
+def test_a_device_opens_without_pyopengl():
+    output = run_python("""
+        import sys
+        sys.modules.update(OpenGL=None)
+        import siftgpu
+        print(siftgpu.devices()[0].name)
+    """)
+    assert output.strip() == siftgpu.devices()[0].name
 
 
 def test_the_real_devices_can_be_chosen_and_are_recorded():

@@ -90,17 +90,18 @@ def test_a_child_forked_after_use_raises_and_one_forked_before_works():
 HOST = """
     import ctypes, numpy as np, siftgpu
     from OpenGL import EGL
+    from OpenGL.EGL.devices import devices
     from OpenGL.EGL.EXT.platform_base import eglGetPlatformDisplayEXT
     from OpenGL.EGL.EXT.platform_device import EGL_PLATFORM_DEVICE_EXT
     from siftgpu.errors import ContextLostError
     from siftgpu.gl import api, egl
 
     rows = np.random.default_rng(0).integers(0, 256, (8, 128), np.uint8)
-    handle = min(egl.egl_devices(), key=lambda device: device.software).handle
+    handle = min(devices(), key=lambda device: device.software).handle
     display = eglGetPlatformDisplayEXT(EGL_PLATFORM_DEVICE_EXT, handle, None)
     EGL.eglInitialize(display, None, None)
     EGL.eglBindAPI(EGL.EGL_OPENGL_API)
-    context = egl._create_context(display)
+    context = ctypes.cast(egl._create_context(display), EGL.EGLContext)
     EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, context)
 """
 

@@ -63,7 +63,7 @@ VERSION = 0x1F02
 WAIT_FAILED = 0x911D
 WRITE_ONLY = 0x88B9
 
-_TYPES: dict[str, Any] = {
+TYPES: dict[str, Any] = {
     "-": None,
     "b": ctypes.c_ubyte,
     "f": ctypes.c_float,
@@ -168,7 +168,7 @@ class Api:
         if not address:
             raise DeviceError(f"the OpenGL driver lacks gl{name}")
         prototype = ctypes.PYFUNCTYPE if self.queues and name in _QUICK else _PROTOTYPE
-        function = prototype(*(_TYPES[code] for code in _SIGNATURES[name]))(address)
+        function = prototype(*(TYPES[code] for code in _SIGNATURES[name]))(address)
         setattr(self, name, function)
         return function
 

@@ -10,8 +10,7 @@ import ctypes
 from typing import Any
 
 from siftgpu.gl import api
-
-_OPENGL_API = 0x30A2
+from siftgpu.gl.egl import OPENGL_API
 
 
 class Binding:
@@ -41,7 +40,7 @@ class Binding:
 
     def _switch(self, context: int | None) -> bool:
         hosts_api = self._query_api()
-        self._bind_api(_OPENGL_API)
+        self._bind_api(OPENGL_API)
         done = self._make_current(self._display, None, None, context)
         self._bind_api(hosts_api)
         return bool(done)

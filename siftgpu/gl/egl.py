@@ -1,110 +1,154 @@
 """Contexts on EGL devices, which need no display.
 
-`eglTerminate` is never called: a display may be shared with the host program.
+The calls are plain ctypes, like those of `api`: `OpenGL.EGL` takes longer to import than a GPU
+takes for twenty photos. `eglTerminate` is never called, since a host may share the display.
 """
 
 from __future__ import annotations
 
 import ctypes
-import os
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from siftgpu.errors import DeviceError
-from siftgpu.gl.api import Loader
+from siftgpu.gl.api import TYPES, Loader
 
-_CUDA_DEVICE = 0x323A  # EGL_NV_device_cuda
-_TRACK_REFERENCES = 0x3352  # EGL_KHR_display_reference
+CONTEXT_MAJOR_VERSION = 0x3098
+CONTEXT_MINOR_VERSION = 0x30FB
+CONTEXT_OPENGL_CORE_PROFILE_BIT = 0x0001
+CONTEXT_OPENGL_PROFILE_MASK = 0x30FD
+CONTEXT_OPENGL_RESET_NOTIFICATION_STRATEGY = 0x31BD
+CUDA_DEVICE_NV = 0x323A
+DRIVER_NAME_EXT = 0x335E
+EXTENSIONS = 0x3055
+LOSE_CONTEXT_ON_RESET = 0x31BF
+NONE = 0x3038
+OPENGL_API = 0x30A2
+OPENGL_BIT = 0x0008
+PBUFFER_BIT = 0x0001
+PLATFORM_DEVICE_EXT = 0x313F
+RENDERABLE_TYPE = 0x3040
+SURFACE_TYPE = 0x3033
+TRACK_REFERENCES_KHR = 0x3352
+
+# The result's type, then the arguments', in the letters of `api.TYPES`.
+_SIGNATURES = {
+    "BindAPI": "uu",
+    "ChooseConfig": "upppip",
+    "CreateContext": "ppppp",
+    "DestroyContext": "upp",
+    "GetCurrentContext": "p",
+    "GetError": "i",
+    "GetPlatformDisplayEXT": "pupp",
+    "Initialize": "uppp",
+    "MakeCurrent": "upppp",
+    "QueryDeviceAttribEXT": "upip",
+    "QueryDeviceStringEXT": "spi",
+    "QueryDevicesEXT": "uipp",
+    "QueryString": "spi",
+}
+_SOFTWARE_DRIVERS = "llvmpipe", "softpipe", "swrast"
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libEGL.so.1")
+    except OSError as error:
+        raise DeviceError(f"it cannot be loaded ({error})") from error
+    library.eglGetProcAddress.restype = ctypes.c_void_p
+    return library
+
+
+def _entry_point(name: str) -> int | None:
+    address: int | None = _library().eglGetProcAddress(name.encode())
+    return address
+
+
+def _call(name: str, *arguments: Any) -> Any:
+    """The function's result, which is zero or None if it failed or the library lacks it."""
+    prototype = ctypes.CFUNCTYPE(*(TYPES[code] for code in _SIGNATURES[name]))
+    if name.endswith("EXT"):
+        address = _entry_point(f"egl{name}")
+        return prototype(address)(*arguments) if address else None
+    return prototype((f"egl{name}", _library()))(*arguments)
+
+
+def _require(name: str, *arguments: Any) -> Any:
+    if result := _call(name, *arguments):
+        return result
+    raise DeviceError(f"egl{name} failed with error {_call('GetError'):#06x}")
+
+
+def _attributes(*values: int) -> Any:
+    return (ctypes.c_int * (len(values) + 1))(*values, NONE)
 
 
 @dataclass(frozen=True)
 class EglDevice:
     number: int  # EGL's own
     software: bool
-    handle: Any
+    handle: int
     extensions: tuple[str, ...]
 
     def cuda_index(self) -> int | None:
         """The number that CUDA gives this GPU in this process, if it sees it."""
-        from OpenGL import EGL
-
         if "EGL_NV_device_cuda" not in self.extensions:
             return None
-        # PyOpenGL's wrapper would raise for the GPUs that CUDA_VISIBLE_DEVICES hides.
-        pointer, value = ctypes.c_void_p, ctypes.c_ssize_t()
-        prototype = ctypes.CFUNCTYPE(ctypes.c_uint, pointer, ctypes.c_int, pointer)
-        query = prototype(EGL.eglGetProcAddress(b"eglQueryDeviceAttribEXT") or 0)
-        known = query and query(self.handle, _CUDA_DEVICE, ctypes.byref(value))
+        value = ctypes.c_ssize_t()
+        known = _call("QueryDeviceAttribEXT", self.handle, CUDA_DEVICE_NV, ctypes.byref(value))
         return value.value if known else None
 
     def make_current(self) -> Loader:
         """Give the calling thread an OpenGL 4.3 context on this device, in place of a lost one."""
-        from OpenGL import EGL, error
-
-        try:
-            display = self._display()
-            EGL.eglInitialize(display, None, None)
-            EGL.eglBindAPI(EGL.EGL_OPENGL_API)
-            if lost := EGL.eglGetCurrentContext():
-                with suppress(error.Error):  # it is gone already if its display was terminated
-                    EGL.eglDestroyContext(display, lost)
-            context = _create_context(display)
-            EGL.eglMakeCurrent(display, EGL.EGL_NO_SURFACE, EGL.EGL_NO_SURFACE, context)
-        except error.GLError as failure:
-            call = getattr(failure.baseOperation, "__name__", "EGL")
-            raise DeviceError(f"{call} failed with {failure.err}") from failure
-        except error.Error as failure:
-            raise DeviceError(str(failure)) from failure
-        return lambda name: EGL.eglGetProcAddress(name.encode())
+        display = self._display()
+        _require("Initialize", display, None, None)
+        _require("BindAPI", OPENGL_API)
+        if lost := _call("GetCurrentContext"):
+            _call("DestroyContext", display, lost)  # it is gone if its display was terminated
+        _require("MakeCurrent", display, None, None, _create_context(display))
+        return _entry_point
 
     def _display(self) -> Any:
         """A display that a host's `eglTerminate` is unlikely to hit.
 
         EGL hands out one display for each list of attributes, and hosts pass none.
         """
-        from OpenGL import EGL
-        from OpenGL.EGL.EXT.platform_base import eglGetPlatformDisplayEXT
-        from OpenGL.EGL.EXT.platform_device import EGL_PLATFORM_DEVICE_EXT
-
         counted = "EGL_NV_device_cuda" in self.extensions  # NVIDIA's driver counts references
-        attributes = _attributes(*(_TRACK_REFERENCES, EGL.EGL_TRUE) * counted)
-        return eglGetPlatformDisplayEXT(EGL_PLATFORM_DEVICE_EXT, self.handle, attributes)
-
-
-def _attributes(*values: int) -> Any:
-    from OpenGL import EGL
-
-    return (EGL.EGLint * (len(values) + 1))(*values, EGL.EGL_NONE)
+        attributes = _attributes(*(TRACK_REFERENCES_KHR, True) * counted)
+        return _require("GetPlatformDisplayEXT", PLATFORM_DEVICE_EXT, self.handle, attributes)
 
 
 def _create_context(display: Any) -> Any:
-    from OpenGL import EGL
-
-    config, found = EGL.EGLConfig(), EGL.EGLint()
-    wanted = _attributes(
-        *(EGL.EGL_SURFACE_TYPE, EGL.EGL_PBUFFER_BIT), *(EGL.EGL_RENDERABLE_TYPE, EGL.EGL_OPENGL_BIT)
-    )
-    EGL.eglChooseConfig(display, wanted, ctypes.pointer(config), 1, ctypes.pointer(found))
+    config, found = ctypes.c_void_p(), ctypes.c_int()
+    wanted = _attributes(SURFACE_TYPE, PBUFFER_BIT, RENDERABLE_TYPE, OPENGL_BIT)
+    _require("ChooseConfig", display, wanted, ctypes.byref(config), 1, ctypes.byref(found))
     if not found.value:
         raise DeviceError("it offers no desktop OpenGL")
     attributes = [
-        *(EGL.EGL_CONTEXT_MAJOR_VERSION, 4, EGL.EGL_CONTEXT_MINOR_VERSION, 3),
-        *(EGL.EGL_CONTEXT_OPENGL_PROFILE_MASK, EGL.EGL_CONTEXT_OPENGL_CORE_PROFILE_BIT),
+        *(CONTEXT_MAJOR_VERSION, 4, CONTEXT_MINOR_VERSION, 3),
+        *(CONTEXT_OPENGL_PROFILE_MASK, CONTEXT_OPENGL_CORE_PROFILE_BIT),
     ]
-    if b"EGL_EXT_create_context_robustness" in EGL.eglQueryString(display, EGL.EGL_EXTENSIONS):
-        attributes += (
-            EGL.EGL_CONTEXT_OPENGL_RESET_NOTIFICATION_STRATEGY,
-            EGL.EGL_LOSE_CONTEXT_ON_RESET,
-        )
-    return EGL.eglCreateContext(display, config, EGL.EGL_NO_CONTEXT, _attributes(*attributes))
+    if b"EGL_EXT_create_context_robustness" in _require("QueryString", display, EXTENSIONS):
+        attributes += CONTEXT_OPENGL_RESET_NOTIFICATION_STRATEGY, LOSE_CONTEXT_ON_RESET
+    return _require("CreateContext", display, config, None, _attributes(*attributes))
+
+
+def _describe(number: int, handle: int) -> EglDevice:
+    def text(name: int) -> str:
+        return (_call("QueryDeviceStringEXT", handle, name) or b"").decode(errors="replace")
+
+    extensions = tuple(text(EXTENSIONS).split())
+    driver = text(DRIVER_NAME_EXT).lower() if "EGL_EXT_device_persistent_id" in extensions else ""
+    software = "EGL_MESA_device_software" in extensions or driver in _SOFTWARE_DRIVERS
+    return EglDevice(number, software, handle, extensions)
 
 
 def egl_devices() -> list[EglDevice]:
-    try:
-        from OpenGL.EGL.devices import devices
-    except (ImportError, AttributeError, OSError) as error:
-        platform = os.environ.get("PYOPENGL_PLATFORM")
-        cause = f"PYOPENGL_PLATFORM={platform} is set" if platform else error
-        raise DeviceError(f"it cannot be loaded ({cause})") from error
-    return [EglDevice(d.index, d.software, d.handle, d.extensions) for d in devices()]
+    count = ctypes.c_int()
+    if not _call("QueryDevicesEXT", 0, None, ctypes.byref(count)) or not count.value:
+        return []
+    handles = (ctypes.c_void_p * count.value)()
+    _require("QueryDevicesEXT", len(handles), handles, ctypes.byref(count))
+    return [_describe(number, handles[number]) for number in range(count.value)]

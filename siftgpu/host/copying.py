@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEAST_SHARED = 400_000  # bytes; one core is done with fewer before the others are awake
-_MOST_LOCKED = 2_000_000  # bytes that take less time than winning Python's lock back would
+_LEAST_SHARED = 400_000  # bytes; one core copies fewer before the others have woken
+_MOST_LOCKED = 2_000_000  # bytes; copying fewer is quicker than regaining Python's lock
 
 _busy_threads: set[int] = set()
 
@@ -39,7 +39,9 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
         import cv2
 
         # Zeroing the bytes that are not above zero changes none. Unlike a plain copy it runs on
-        # OpenCV's threads, which take 60 us for 2 MB. Python's queue for its lock, and take 190.
+        # OpenCV's threads, which take 60 us for 2 MB.
+        # Python's threads must queue for its lock, and take 190.
+        # `benchmarks/hosts.py --part copies` measures what this saves.
         to, rows = (array.reshape(len(array), -1).view(np.uint8) for array in (target, source))
         cv2.threshold(rows, 0, 0, cv2.THRESH_TOZERO, to)
     return target
