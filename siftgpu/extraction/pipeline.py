@@ -5,6 +5,7 @@ A `Pipeline` belongs to a context, and all of it runs in that context's `call` o
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -92,7 +93,7 @@ class Submission:
         count = uncapped = 0
         if plan.atlas.searched:
             counts = header["candidate_count"], header["keypoint_count"], header["feature_count"]
-            if any(each > room for each, room in zip(counts, plan.capacity, strict=True)):
+            if any(map(operator.gt, counts, plan.capacity)):
                 self.pipeline.make_room_for(plan, counts)
                 return None
             count = header["feature_count"]

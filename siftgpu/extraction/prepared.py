@@ -33,12 +33,12 @@ class PreparedImage(NamedTuple):
         if region.size != source.size:
             source = replace(source, pixels=source.pixels[y : y + height, x : x + width])
         given = self.given
+        records, has_angles = (
+            (given.within(region)[1], given.has_angles) if given else (None, False)
+        )
+        mask, angle = self._mask_for(region), self._upright_angle()
         return PassInput(
-            *(self.config, region, source, self._mask_for(region), self.enlarge),
-            given=given.within(region)[1] if given else None,
-            has_angles=bool(given and given.has_angles),
-            ranked=ranked,
-            upright_angle=self._upright_angle(),
+            self.config, region, source, mask, self.enlarge, records, has_angles, ranked, angle
         )
 
     def whole(self) -> PassInput:

@@ -18,11 +18,9 @@ _HUGE = 1e30  # stands for no limit, and is still a float32
 
 def uniforms(plan: PassPlan, inputs: PassInput, texture_size: Pair) -> bytes:
     image, mask = inputs.image, inputs.mask
-    return _uniforms(
-        *(plan, texture_size, inputs.enlarge, inputs.upright_angle),
-        (mask.origin, mask.size) if mask else ((0, 0), (0, 0)),
-        *(image.black, image.white, image.clip, image.bgr),
-    )
+    masked = (mask.origin, mask.size) if mask else ((0, 0), (0, 0))
+    tones = image.black, image.white, image.clip, image.bgr
+    return _uniforms(plan, texture_size, inputs.enlarge, inputs.upright_angle, masked, *tones)
 
 
 @lru_cache(maxsize=256)

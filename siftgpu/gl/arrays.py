@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from siftgpu.gl.resources import Buffer, Range
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class DeviceArray:
     """A packed array in a buffer that it does not own. Its data moves only in a `Context.call`."""
 
@@ -21,11 +21,14 @@ class DeviceArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.dtype, np.dtype):
-            object.__setattr__(self, "dtype", np.dtype(self.dtype))
-        if self.offset + self.nbytes > self.buffer.size:
-            raise ValueError(f"{self.shape} at {self.offset} exceeds {self.buffer.size} bytes")
+    def __init__(
+        self, buffer: Buffer, offset: int, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
+        """Written out, since each image makes several and a frozen dataclass's own is slow."""
+        dtype = np.dtype(dtype)
+        if offset + math.prod(shape) * dtype.itemsize > buffer.size:
+            raise ValueError(f"{shape} at {offset} exceeds {buffer.size} bytes")
+        self.__dict__.update(buffer=buffer, offset=offset, shape=shape, dtype=dtype)
 
     @property
     def nbytes(self) -> int:
