@@ -1,10 +1,15 @@
 // correspondence.glsl: what matching hands to geometry. All pairs of a batch share one list.
 
+// A keypoint is x, y and sigma, which is zero if it is not known.
 struct Correspondence {
-    vec4 points;     // x and y in the first image, then in the second
-    vec2 scales;     // the two keypoints' sigmas; zero if they are not known
+    vec3 first;
+    vec3 second;
     float distance;  // between the descriptors, or its square: only the order counts
 };
+
+vec4 points_of(Correspondence match) {
+    return vec4(match.first.xy, match.second.xy);
+}
 
 // One pair's part of the list.
 struct Span {

@@ -14,6 +14,7 @@
 #define SHARED_FOCAL 5
 const uint MODELS = 6u;
 const uint FITS = 12u;  // refined models kept of each kind, over all rounds
+const uint SCORED = 512u;  // matches at most that a hypothesis is scored on
 
 // A pixel x becomes (x - centre) * scale. Both hold the first image's x and y, then the second's.
 struct Normalisation {

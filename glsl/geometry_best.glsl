@@ -6,6 +6,10 @@ layout(std430, binding = 3) readonly buffer Fits { Model fits[]; };
 // The first of the best. Its score is zero if none was found.
 Model best_fit(int model) {
     uint first = first_fit(model), best = first;
-    for (uint i = first + 1u; i < first + FITS; ++i) best = fits[i].score > fits[best].score ? i : best;
+    float most = 0.0;
+    for (uint i = 0u; i < FITS; ++i) {
+        float score = fits[first + i].score;
+        if (score > most) best = first + i, most = score;
+    }
     return fits[best];
 }

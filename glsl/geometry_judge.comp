@@ -51,7 +51,7 @@ void main() {
     float limit = max_error * max_error;
     vec4 sums = vec4(0), squares = vec4(0), products = vec4(0);
     for (uint i = thread; i < count; i += 256u) {
-        vec4 points = correspondences[first + i].points, near = points - search.spread.centre;
+        vec4 points = points_of(correspondences[first + i]), near = points - search.spread.centre;
         bool fits = squared_error(model, normalised(points, by), by.scale) <= limit;
         flags[first + i] = uint(fits);
         if (fits) {
@@ -65,7 +65,7 @@ void main() {
     for (uint trial = thread; trial < CHANCE_TRIALS; trial += 256u) {
         uint random = hashed(hashed(seed) + trial), i = random % count;
         uint j = (i + 1u + hashed(random) % max(count - 1u, 1u)) % count;
-        vec4 wrong = vec4(correspondences[first + i].points.xy, correspondences[first + j].points.zw);
+        vec4 wrong = vec4(correspondences[first + i].first.xy, correspondences[first + j].second.xy);
         found += uint(squared_error(model, normalised(wrong, by), by.scale) <= limit);
     }
     atomicAdd(chance_hits, found);

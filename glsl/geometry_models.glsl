@@ -62,12 +62,12 @@ bool is_in_front(Model model, vec4 points, vec4 scale) {
     vec3 normal = cross(a, b), t = model.translation;
     float slack = 2.0 * max_error * scale.z;
     bool parallel = dot(normal, normal) < slack * slack * dot(a, b);
-    return parallel || min(dot(cross(b, t), normal), dot(cross(a, t), normal)) > 0.0;
+    return any(bvec2(parallel, min(dot(cross(b, t), normal), dot(cross(a, t), normal)) > 0.0));
 }
 
 float squared_error(Model model, vec4 points, vec4 scale) {
 #if HAS_POSE
-    return is_in_front(model, points, scale) ? sampson_error(model.matrix, points, scale) : 1e30;
+    return mix(1e30, sampson_error(model.matrix, points, scale), is_in_front(model, points, scale));
 #elif EPIPOLAR
     return sampson_error(model.matrix, points, scale);
 #else
@@ -77,13 +77,16 @@ float squared_error(Model model, vec4 points, vec4 scale) {
 
 // A match's gain falls from 1 to 0 as its squared error rises to `share` 1 of the most allowed.
 // It falls as steeply as the keypoints are exact, so a generous limit costs little accuracy.
-float steepness(vec2 scales) {
-    float coarseness = scales.x > 0.0 ? 0.5 * dot(scales, scales) : UNKNOWN * UNKNOWN;
-    return min(max_error * max_error / (NOISE * NOISE), MOST_STEEP) / (1.0 + coarseness / (COARSE * COARSE));
+// On photos with true cameras, errors grow as sqrt(1 + (sigma / 2)^2).
+float steepness(vec2 sigmas) {
+    const float NOISE = 0.3, STEEPEST = 160.0;  // the gain halves at NOISE pixels for a fine keypoint
+    const float UNKNOWN_SIGMA = 4.0;
+    float squared = sigmas.x > 0.0 ? 0.5 * dot(sigmas, sigmas) : UNKNOWN_SIGMA * UNKNOWN_SIGMA;
+    return min(max_error * max_error / (NOISE * NOISE), STEEPEST) / (1.0 + 0.25 * squared);
 }
 
 float gain(float share, float steep) {
-    return share < 1.0 ? (1.0 - share) / (1.0 + steep * share) : 0.0;
+    return mix(0.0, (1.0 - share) / (1.0 + steep * share), share < 1.0);
 }
 
 // The gain's slope, which weighs a match in least squares.

@@ -18,7 +18,7 @@ void main() {
     Span span = spans[pair];
     uint used = min(span.count, 256u);
     vec4 points = vec4(0);
-    if (thread < used) points = correspondences[span.first + thinned(thread, 256u, span.count)].points;
+    if (thread < used) points = points_of(correspondences[span.first + thinned(thread, 256u, span.count)]);
     vec4 centre = sum_over_group(points) / float(max(used, 1u)), away = points - centre;
     vec2 reach = thread < used ? vec2(length(away.xy), length(away.zw)) : vec2(0);
     vec4 scale = float(used) / max(sum_over_group(reach.xxyy), 1e-20);

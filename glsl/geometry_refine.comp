@@ -9,9 +9,10 @@ layout(local_size_x = THREADS) in;
 layout(std430, binding = 2) readonly buffer Hypotheses { Model hypotheses[]; };
 layout(std430, binding = 3) writeonly buffer Fits { Model fits[]; };
 uniform uint hypothesis_count, first_slot;
+uniform uint fitted;  // matches at most
 uniform int iterations;
 
-const uint FITTED = 8192u;  // matches at most; more would add no accuracy that counts
+const int WIDENED = 2;  // iterations, in each of which the squared limit halves
 const uint LANES = THREADS < 64 ? THREADS : 64;
 
 // The sums: six 3x3 blocks of the normal matrix's upper triangle, the gradient, and the score.
@@ -65,10 +66,10 @@ void evaluate(Model model, Search search, float limit) {
     Normalisation by = normalisation_of(search);
     Sums sums = Sums(mat3(0), mat3(0), mat3(0), mat3(0), mat3(0), mat3(0), mat3(0), 0.0);
     uint count = 0u;
-    FOR_SHARE_OF(i, min(search.span.count, FITTED)) {
-        Correspondence match = correspondences[search.span.first + thinned(i, FITTED, search.span.count)];
-        vec4 points = normalised(match.points, by);
-        float share = squared_error(model, points, by.scale) / limit, steep = steepness(match.scales);
+    FOR_SHARE_OF(i, min(search.span.count, fitted)) {
+        Correspondence match = correspondences[search.span.first + thinned(i, fitted, search.span.count)];
+        vec4 points = normalised(points_of(match), by);
+        float share = squared_error(model, points, by.scale) / limit, steep = steepness(vec2(match.first.z, match.second.z));
         if (share < 1.0) {
             for (int axis = 0; axis < (EPIPOLAR ? 1 : 2); ++axis)
                 add(sums, linearise(model, points, by.scale, axis), weight(share, steep));
@@ -137,12 +138,11 @@ void main() {
     if (chosen == ~0u) return;
     Search search = searches[gl_WorkGroupID.y];
     Model best = hypotheses[chosen], trial = best;
-    int widened = WIDENED;
     float damping = 1e-6;
     for (int i = 0; i < iterations; ++i) {
-        evaluate(trial, search, max_error * max_error * pow(WIDEN, float(max(widened - i, 0))));
+        evaluate(trial, search, max_error * max_error * exp2(float(max(WIDENED - i, 0))));
         float rise = latest[SCORE] - best.score;
-        if (i <= widened || rise > 0.0) {
+        if (i <= WIDENED || rise > 0.0) {
             FOR_SHARE_OF(sum, SUMS) accepted[sum] = latest[sum];
             best = trial, best.score = latest[SCORE], best.inliers = inliers;
             damping = max(0.1 * damping, 1e-8);
@@ -150,13 +150,13 @@ void main() {
             damping *= 100.0;
         }
         barrier();
-        if (i > widened && abs(rise) < SETTLED || damping > 1.0) break;
+        if (i > WIDENED && abs(rise) < 0.01 + 5e-5 * best.score || damping > 1.0 || i + 1 == iterations) break;
         trial = moved(best, damped_step(best, damping));
     }
 #if MODEL == SHARED_FOCAL
     barrier();
     best.focal_spread = focal_spread(best);
 #endif
-    best.inliers = uint(float(best.inliers) * max(float(search.span.count) / float(FITTED), 1.0));
+    best.inliers = uint(float(best.inliers) * max(float(search.span.count) / float(fitted), 1.0));
     if (gl_LocalInvocationIndex == 0u) fits[first_fit(MODEL) + first_slot + gl_WorkGroupID.x] = best;
 }

@@ -10,9 +10,10 @@ layout(local_size_x = 64) in;
 layout(std430, binding = 2) writeonly buffer Hypotheses { Model hypotheses[]; };
 uniform uint round_number;
 
-const uint SCORED = 512u;
 const uint ALWAYS = 16u;  // groups that run however good the fit is
 const float CONFIDENCE = 0.9999;
+const float NEAR = 4.0;      // limits, squared, within which a match fits the model that guides
+const float LENIENCE = 0.3;  // of the gain's steepness, for a model that is not yet refined
 
 shared vec4 points[SCORED];
 shared vec2 traits[SCORED];  // the descriptors' distance, and the gain's steepness
@@ -67,28 +68,33 @@ void main() {
     Normalisation by = normalisation_of(search);
     uint count = min(search.span.count, SCORED);
     float limit = max_error * max_error;
-    for (uint i = thread; i < count; i += 64u) {
-        Correspondence match = correspondences[search.span.first + thinned(i, SCORED, search.span.count)];
-        vec4 spread = normalised(match.points, search.spread);
-        points[i] = normalised(match.points, by);
-        traits[i] = vec2(match.distance, steepness(match.scales));
-        if (way == OFF_THE_PLANE) fitting[i] = transfer_error(guide.matrix, spread, search.spread.scale) < 4.0 * limit;
+    for (uint i = thread; i < (count + 3u & ~3u); i += 64u) {
+        Correspondence match = correspondences[search.span.first + thinned(min(i, count - 1u), SCORED, search.span.count)];
+        vec4 spread = normalised(points_of(match), search.spread);
+        points[i] = normalised(points_of(match), by);
+        traits[i] = vec2(match.distance, LENIENCE * steepness(vec2(match.first.z, match.second.z)));
+        if (way == OFF_THE_PLANE) fitting[i] = transfer_error(guide.matrix, spread, search.spread.scale) < NEAR * limit;
         else if (MODEL == SHARED_FOCAL) fitting[i] = sampson_error(guide.matrix, spread, search.spread.scale) < limit;
-        else fitting[i] = squared_error(guide, points[i], by.scale) < LOCAL * limit;
+        else fitting[i] = squared_error(guide, points[i], by.scale) < NEAR * limit;
     }
     if (thread == 0u) winner = 0u;
     barrier();
 
     random_state = hashed(hashed(hashed(seed) + search.span.count) + (round_number << 24 | group << 6 | thread));
-    draw_sample(count, way, way == ANYWHERE ? 1u + group % ENTRANTS : 1u);
+    draw_sample(count, way, way == ANYWHERE ? 1u + group % 4u : 1u);
     Model model;
     bool solved = solve(model);
 #if MODEL == FUNDAMENTAL
     if (way == OFF_THE_PLANE) model = plane_and_parallax(guide.matrix), solved = true;
 #endif
-    model.score = 0.0;
-    for (uint i = 0u; solved && i < count; ++i)
-        model.score += gain(squared_error(model, points[i], by.scale) / limit, SOFT * traits[i].y);
+    if (group == 2u && thread == 0u && own.score > 0.0) model = own, solved = true;  // to be refined further
+
+    // Four at a time, so that a thread need not wait for each.
+    vec4 gains = vec4(0);
+#define GAIN(k) gain(squared_error(model, points[i + k], by.scale) / limit, traits[i + k].y)
+    for (uint i = 0u; solved && i < count; i += 4u)
+        gains += vec4(GAIN(0u), GAIN(1u), GAIN(2u), GAIN(3u)) * vec4(lessThan(i + uvec4(0, 1, 2, 3), uvec4(count)));
+    model.score = gains.x + gains.y + gains.z + gains.w;
 
     uint key = floatBitsToUint(model.score) & ~63u | thread;
     atomicMax(winner, key);

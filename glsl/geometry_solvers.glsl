@@ -131,7 +131,7 @@ void guess_pose(out mat3 rotation, out vec3 translation) {
         roll += vec2(dot(a, b), a.x * b.y - a.y * b.x), sizes += vec2(dot(a, a), dot(b, b));
     }
     roll /= abs(roll.x) + abs(roll.y), roll = normalize(roll);
-    float heading = 6.2831853 * random_fraction(), arc = 0.05 + ARC * random_fraction();
+    float heading = 6.2831853 * random_fraction(), arc = 0.05 + 1.5 * random_fraction();
     mat3 orbit = rotation_by(arc * vec3(cos(heading), sin(heading), 0));
     rotation = to * orbit * mat3(roll, 0, -roll.y, roll.x, 0, 0, 0, 1) * transpose(from);
     translation = normalize(to * (vec3(0, 0, sqrt(sizes.x / sizes.y)) - orbit[2]));
@@ -152,7 +152,7 @@ float improve_pose(inout mat3 rotation, inout vec3 translation) {
     vec3 rest = vec3(dot(u, first_three) - residuals[3], dot(v, first_three) - residuals[4], 0);
     vec3 shift = rest * inverse(mat3(by_shift[3] - shifts * u, by_shift[4] - shifts * v, translation));
     vec3 turn = -(first_three + shift * shifts) * undo;
-    float caution = min(STRIDE / max(length(turn), length(shift)), 1.0);
+    float caution = min(0.5 / max(length(turn), length(shift)), 1.0);
     rotation = rotation_by(caution * turn) * rotation;
     translation = normalize(translation + caution * shift);
     return largest;
@@ -170,7 +170,7 @@ bool solve(out Model model) {
     vec3 translation;
     guess_pose(rotation, translation);
     float largest = 1.0;
-    for (int i = 0; i < NEWTON && largest > 1e-6; ++i) largest = improve_pose(rotation, translation);
+    for (int i = 0; i < 12 && largest > 1e-6; ++i) largest = improve_pose(rotation, translation);
 
     float ahead = 0.0;
     for (int i = 0; i < 5; ++i) {

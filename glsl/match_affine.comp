@@ -17,10 +17,12 @@ layout(std430, binding = 7) buffer Choices { Choice choices[]; };
 
 const float MOST_TURN = radians(30.0), MOST_ZOOM = 1.5;  // of a neighbour, against the seed's
 const float MOST_STRETCH = 5.0;                          // of a map, either way
+const uint LEAST_SUPPORT = 6u;                           // neighbours that must fit it
+const float SIGNIFICANCE = 200.0;                        // times as many as chance would give
 
 // Squared residuals, in radii, that are tried as the limit. Chance would put that share of the
 // neighbours within each.
-const vec4 LIMITS = vec4(1, 0.4, 0.15, 0.05) * TOP / SIGNIFICANCE;
+const vec4 LIMITS = vec4(0.5, 0.2, 0.075, 0.025) / SIGNIFICANCE;
 
 shared uint keys[256];       // each thread's most confident neighbour, coded as a seed is
 shared vec4 neighbours[256];  // those in order, as offsets from the seed in radii

@@ -44,8 +44,10 @@ void main() {
             packed_matches[3u * rank] = row, packed_matches[3u * rank + 1u] = choice.column - KEPT;
             packed_matches[3u * rank + 2u] = choice.squared_distance;
 #if PLACED
+            vec4 both = points[pairing.first + row];
+            vec2 scales = details[pairing.first + row].scales;
             correspondences[pairing.first + total + rank] = Correspondence(
-                points[pairing.first + row], details[pairing.first + row].scales, float(choice.squared_distance & ~DISTINCTIVE));
+                vec3(both.xy, scales.x), vec3(both.zw, scales.y), float(choice.squared_distance & ~DISTINCTIVE));
 #endif
         }
         barrier();

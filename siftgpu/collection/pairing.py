@@ -55,7 +55,7 @@ def prepare(stream: PairStream, options: PairOptions, verifies: bool) -> None:
 class _Image(NamedTuple):
     view: View
     lens: Lens
-    keypoints: Floats  # x, y and scale; without the distortion of a trusted camera
+    keypoints: Floats  # x, y, scale and no angle; without the distortion of a trusted camera
 
 
 @dataclass
@@ -106,7 +106,7 @@ class Pairing:
     def _read_image(self, image: int) -> _Image:
         view = self._library.view(image)
         lens = self._lens(view.camera)
-        keypoints = np.empty((len(view.xy), 3), np.float32)
+        keypoints = np.zeros((len(view.xy), 4), np.float32)
         keypoints[:, :2] = undistorted(lens.camera if lens.trusted else None, view.xy)
         a, b, c, d = view.frames.reshape(-1, 4).T
         keypoints[:, 2] = np.sqrt(np.abs(a * d - b * c))

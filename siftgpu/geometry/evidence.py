@@ -18,7 +18,7 @@ _MIN_BREADTH = 1.0  # pixels (RMS) that the inliers must stray from any straight
 # COLMAP's test for a watermark: this share of the inliers lies this near the border, and within
 # this many pixels of one shift.
 _WATERMARK_SHARE, _BORDER, _SHIFT_ERROR = 0.7, 0.1, 4.0
-_WATERMARK_SAMPLE = 128
+_WATERMARK_SAMPLE = 64
 
 _DISTINCTIVE_SHARE, _PLENTY = 0.3, 45  # of the inliers, or this many, show a true overlap
 
@@ -68,16 +68,17 @@ def watermark_shift(
     """
     sample = inliers[:: -(-len(inliers) // _WATERMARK_SAMPLE)]
     p, q = xy[0][sample[:, 0]], xy[1][sample[:, 1]]
-    borders = [_BORDER * math.hypot(*size) for size in sizes]
-    growth, shifts = np.subtract(sizes[1], sizes[0]), q - p
-    stays = (np.abs(shifts - growth / 2) < np.abs(growth) / 2 + borders[0]).all(axis=1)
-    if np.count_nonzero(stays) < _WATERMARK_SHARE * len(sample):
+    shifts, needed = q - p, math.ceil(_WATERMARK_SHARE * len(sample))
+    across = np.sort(shifts[:, 0])  # a quick way out for nearly all pairs
+    if (across[needed - 1 :] - across[: len(across) - needed + 1]).min() > 2 * _SHIFT_ERROR:
         return None
-    outer = stays
+    borders = [_BORDER * math.hypot(*size) for size in sizes]
+    growth = np.subtract(sizes[1], sizes[0])
+    outer = (np.abs(shifts - growth / 2) < np.abs(growth) / 2 + borders[0]).all(axis=1)
     for points, size, border in zip((p, q), sizes, borders, strict=True):
         outer &= (np.minimum(points, size - points) < border).any(axis=1)
-    if np.count_nonzero(outer) < _WATERMARK_SHARE * len(sample):
+    if np.count_nonzero(outer) < needed:
         return None
     shift: NDArray[Any] = np.median(shifts[outer], axis=0)
     fitting = np.count_nonzero(np.linalg.norm(shifts - shift, axis=1) <= _SHIFT_ERROR)
-    return shift if fitting >= _WATERMARK_SHARE * len(sample) else None
+    return shift if fitting >= needed else None

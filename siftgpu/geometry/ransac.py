@@ -21,50 +21,36 @@ from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 
 _RECORDS = "geometry.glsl"
 _NUMBERS = {model: number for number, model in enumerate(SAMPLE_SIZES)}
-TUNE: dict[str, Constant] = {
-    "NOISE": 0.3,
-    "COARSE": 2.0,
-    "MOST_STEEP": 160.0,
-    "UNKNOWN": 4.0,
-    "ARC": 1.0,
-    "STRIDE": 0.5,
-    "NEWTON": 10,
-    "LOCAL": 4.0,
-    "ENTRANTS": 4,
-    "SOFT": 0.3,
-    "WIDENED": 2,
-    "WIDEN": 2.0,
-    "SETTLED": 0.01,
-}
 
 
 class Round(NamedTuple):
     groups: int  # of 64 hypotheses, at most
     refined: int
+    fitted: int  # matches that refinement sees, at most
     iterations: int
 
 
-ROUNDS = {
-    "main": (Round(16, 4, 8), Round(256, 8, 20)),
-    "aux": (Round(8, 1, 5),),
-    "focal": (Round(16, 2, 20),),
-}
+# The first round tells how many hypotheses the second needs, and where its inliers are. More than
+# 8192 matches would add no accuracy that counts.
+_ROUNDS = Round(16, 4, 512, 7), Round(256, 8, 8192, 20)
+_PLANE_ROUNDS = (Round(8, 1, 512, 6),)
+_FOCAL_ROUNDS = (Round(16, 2, 8192, 20),)
 
 
 def _rounds(model: str, models: Collection[str]) -> tuple[Round, ...]:
     """Beside an epipolar model, a homography counts only if most matches fit, so it is easy."""
     if model == "homography" and any(each in models for each in EPIPOLAR):
-        return ROUNDS["aux"]
-    return ROUNDS["focal" if model == "shared focal" else "main"]
+        return _PLANE_ROUNDS
+    return _FOCAL_ROUNDS if model == "shared focal" else _ROUNDS
 
 
 def programs(model: str, software: bool) -> dict[str, dict[str, Constant]]:
     """The constants of each program that a model needs."""
-    own: dict[str, Constant] = {"MODEL": _NUMBERS[model], **TUNE}
+    own: dict[str, Constant] = {"MODEL": _NUMBERS[model]}
     drawn = 5 if model == "shared focal" else SAMPLE_SIZES[model]  # the focal length is drawn too
     return {
         "geometry_sample": own | {"SAMPLE": drawn},
-        "geometry_refine": own | {"THREADS": 8 if software else 256},  # a vector needs no barriers
+        "geometry_refine": own | {"THREADS": 8 if software else 512},  # a vector needs no barriers
         "geometry_judge": own,
     }
 
@@ -150,7 +136,7 @@ def record_search(
     ordered = sorted(models, key=_NUMBERS.__getitem__)  # each may draw on those before it
     for model in ordered:
         constants, slot = programs(model, shaders.software), 0
-        for number, (groups, refined, iterations) in enumerate(_rounds(model, models)):
+        for number, (groups, refined, fitted, iterations) in enumerate(_rounds(model, models)):
             commands.stage(f"{model}: sample")
             dispatch(
                 "geometry_sample",
@@ -160,7 +146,8 @@ def record_search(
                 round_number=number,
             )
             commands.stage(f"{model}: refine")
-            counts = {"hypothesis_count": groups, "first_slot": slot, "iterations": iterations}
+            counts = {"hypothesis_count": groups, "first_slot": slot}
+            counts |= {"fitted": fitted, "iterations": iterations}
             dispatch("geometry_refine", constants["geometry_refine"], refined, BUFFERS, **counts)
             commands.flush()
             slot += refined

@@ -26,7 +26,6 @@ from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 _BATCH = "match_batch.glsl"
 _NONE = 0xFFFFFFFF  # as a key and as a seed
 _NEIGHBOURHOOD = 0.2  # its radius, in square roots of the area that the features cover
-AFFINE: dict[str, Constant] = {"SIGNIFICANCE": 200.0, "TOP": 0.5, "LEAST_SUPPORT": 6}
 
 
 class Comparison(NamedTuple):
@@ -57,7 +56,7 @@ def programs(rules: Rules, placed: bool) -> dict[str, dict[str, Constant]]:
         "match_candidates": {"PLACED": placed, "LOCAL_AFFINE": affine, "BY_TILE": False},
         "match_list": {"PLACED": placed},
     }
-    return needed | ({"match_affine": AFFINE} if affine else {})
+    return needed | ({"match_affine": {}} if affine else {})
 
 
 def record_matching(

@@ -77,11 +77,11 @@ def verify(
 
 
 def correspondences(p: NDArray[Any], q: NDArray[Any], distance: ArrayLike) -> NDArray[Any]:
-    """From rows of x, y and scale."""
+    """From rows of x, y, scale and one more, which are copied whole because that is faster."""
     rows = np.empty(len(p), correspondence_record())
-    points, scales = rows["points"], rows["scales"]
-    points[:, 0], points[:, 1], scales[:, 0] = p[:, 0], p[:, 1], p[:, 2]
-    points[:, 2], points[:, 3], scales[:, 1] = q[:, 0], q[:, 1], q[:, 2]
+    halves = rows.view("V16").reshape(-1, 2)
+    for half, keypoints in enumerate((p, q)):
+        halves[:, half] = np.ascontiguousarray(keypoints, np.float32).view("V16")[:, 0]
     rows["distance"] = distance
     return rows
 
@@ -128,7 +128,7 @@ def _estimate(
 
 
 def _checked_points(name: str, points: Any) -> NDArray[np.float64]:
-    """With a third column of zeros for the scales. OpenCV's (N, 1, 2) is taken too."""
+    """As keypoints whose scale is not known. OpenCV's (N, 1, 2) is taken too."""
     wanted = f"{name} must be Features or an (N, 2) array of points"
     try:
         array = np.asarray(points, float)
@@ -138,7 +138,7 @@ def _checked_points(name: str, points: Any) -> NDArray[np.float64]:
         raise ArgumentError(f"{wanted}, not of shape {array.shape}")
     if not np.isfinite(array).all():
         raise ArgumentError(f"{name} has points whose position is not finite")
-    rows = np.zeros((len(array), 3))
+    rows = np.zeros((len(array), 4))
     rows[:, 0], rows[:, 1] = array.reshape(-1, 2).T
     return rows
 
