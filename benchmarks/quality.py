@@ -24,6 +24,7 @@ from peers import Bytes, Described, Extractor
 import siftgpu
 
 CORRECT = 3.0  # pixels
+BUDGETS = 2000, 8000
 
 
 class Sequence(NamedTuple):
@@ -41,6 +42,34 @@ class Sequence(NamedTuple):
 def ours(image: Bytes, **options: Any) -> Described:
     features = siftgpu.extract(image, **options)
     return features.keypoints, features.descriptors
+
+
+def dog_strength(image: Bytes, points: NDArray[Any]) -> NDArray[Any]:
+    """|DoG| at each keypoint, with its scale rounded to a sixth of an octave."""
+    levels, strength = np.rint(6 * np.log2(points[:, 2])).astype(int), np.zeros(len(points))
+    for level in np.unique(levels):
+        zoom = 2 if level < 6 else 1
+        base = cv2.resize(image.astype(np.float32), None, fx=zoom, fy=zoom)
+        sigmas = (zoom * max(2 ** (n / 3) - 0.25, 0.01) ** 0.5 for n in (level, level + 2))
+        dog = cv2.absdiff(*(cv2.GaussianBlur(base, (0, 0), sigma) for sigma in sigmas))
+        for i in np.flatnonzero(levels == level):
+            centre = (points[i, :2] + 0.5) * zoom - 0.5
+            strength[i] = cv2.getRectSubPix(dog, (1, 1), centre.tolist())[0, 0]
+    return strength
+
+
+def colmap_within(budgets: tuple[int, ...]) -> dict[str, Extractor]:
+    """At our presets' threshold, and capped by |DoG|: its own cap overshoots by whole levels."""
+    extract, ranked = peers.colmap(peak_threshold=0.001, max_num_features=10**7), {}
+
+    def strongest(image: Bytes, budget: int) -> Described:
+        if id(image) not in ranked:
+            points, descriptors = extract(image)
+            order = np.argsort(-dog_strength(image, points), kind="stable")
+            ranked[id(image)] = points[order], descriptors[order]
+        return tuple(each[:budget] for each in ranked[id(image)])
+
+    return {f"COLMAP, {budget}": partial(strongest, budget=budget) for budget in budgets}
 
 
 def mutual_matches(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.int32]:
@@ -95,22 +124,24 @@ def main(folder: Path, colmap: bool) -> None:
     extractors: dict[str, Extractor] = {
         f"{preset}, {budget}": partial(ours, preset=preset, max_features=budget)
         for preset in ("balanced", "best")
-        for budget in (2000, 8000)
+        for budget in BUDGETS
     }
     extractors |= {preset: partial(ours, preset=preset) for preset in ("fast", "classic")}
     extractors["OpenCV"] = peers.opencv()
     if colmap:
-        extractors["COLMAP"] = peers.colmap()
+        extractors |= {"COLMAP": peers.colmap(), **colmap_within(BUDGETS)}
     heading(
         f"Means over the pairs, on {siftgpu.devices()[0].name}",
         *("Extractor", "Features", "Distinct", "Precision", "Within 1 px"),
+        *(f"Distinct in {each.name}" for each in sequences),
         *(f"Correct in {each.name}" for each in sequences),
     )
     for name, extract in extractors.items():
         table = [np.array(list(scores(extract, each))) for each in sequences]
         features, _, distinct, precision, close = np.concatenate(table).mean(axis=0)
         views = (" ".join(f"{count:.0f}" for count in each[:, 1]) for each in table)
-        row(name, round(features), round(distinct), f"{precision:.3f}", round(close), *views)
+        means = round(features), round(distinct), f"{precision:.3f}", round(close)
+        row(name, *means, *(round(each[:, 2].mean()) for each in table), *views)
 
     heading("classic on each first image", "Image", "Of COLMAP's", "Cosine", "180° bias, px")
     for name, (image, *_), _ in sequences:

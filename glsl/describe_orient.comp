@@ -32,7 +32,8 @@ void read_samples(View view, vec2 offset, mat2 frame, int level) {
     atomicMax(contrast_bits, floatBitsToUint(contrast));
 }
 
-// A gradient is under 3 * contrast and there are under 2^9, so `unit` = 2^21 / contrast fits.
+// Votes count in units of contrast / 2^21. Each gradient is under 3 * contrast and there are fewer
+// than 2^9 of them, so a bin's sum fits into 32 bits.
 void vote(View view, vec2 offset, mat2 frame, float unit) {
     for (int i = int(gl_LocalInvocationIndex); i < SIDE * SIDE; i += 32) {
         vec2 place = vec2(i % SIDE, i / SIDE) - 0.5 * float(SIDE - 1);

@@ -1,4 +1,4 @@
-// describe_recognise.comp: tells which of the caller's keypoints came from detection, at this level.
+// describe_recognise.comp: tells which of the caller's keypoints detection found at this level.
 // Dispatch: one thread for each keypoint.
 // Reads:    keypoints[], the Gaussian levels.
 // Writes:   the response of each keypoint that the quadratic fit reproduces.

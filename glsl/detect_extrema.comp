@@ -1,9 +1,9 @@
-// detect_extrema.comp: candidates for extrema of the difference of Gaussians (Lowe 2004, section 3.1).
+// detect_extrema.comp: candidates for extrema of the difference of Gaussians (Lowe 2004, 3.1).
 // Dispatch: one thread for each 4x4 cell of the searched octaves, in tiles of 16x8 cells.
 // Reads:    all Gaussian levels. DoG level d is Gaussian d + 1 minus Gaussian d, and is not stored.
 // Writes:   leaves[], CELL_WORDS for each cell in raster order: 16 bits for each level 1..LEVELS.
-// A candidate beats its 8 neighbours in the level and the 2 across levels. That leaves few, and
-// detect_refine.comp tries them against the other 16. Of two equal neighbours the later one wins.
+// A candidate beats its 8 neighbours in the level and the 2 across levels. Few pixels do, and
+// detect_refine.comp compares those with the other 16. Of two equal neighbours the later one wins.
 #include "extract_bands.glsl"
 #include "detect_threshold.glsl"
 

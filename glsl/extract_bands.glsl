@@ -16,4 +16,5 @@ uint group_number() {
 // Shares out a list whose length only the GPU knows. An indirect dispatch would fit the grid to the
 // list instead, but costs NVIDIA's driver as much as five direct ones.
 #define FOR_THIS_GROUPS_ITEMS(i, length) \
-    for (uint i = group_number(), end = min(length, band.y); i < end; i += gl_NumWorkGroups.x * gl_NumWorkGroups.y)
+    for (uint i = group_number(), end = min(length, band.y); i < end; \
+         i += gl_NumWorkGroups.x * gl_NumWorkGroups.y)

@@ -1,6 +1,6 @@
 // list_count.comp: builds the histogram pyramid upward.
 // Dispatch: one group for each block of 4096 leaves that there may be.
-// Reads:    leaves[]: leaf_words words from detect_extrema.comp or, with FEATURES, one for each candidate.
+// Reads:    leaves[]: `leaf_words` words of candidates' bits or, with FEATURES, of features' bits.
 // Writes:   blocks[], state.
 #include "list_last_group.glsl"
 #include "grid.glsl"

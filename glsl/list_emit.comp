@@ -1,8 +1,8 @@
 // list_emit.comp: the list of features, in the candidates' order.
 // Dispatch: one thread for each feature that there may be.
 // Reads:    the histogram pyramid over the feature_bits; keypoints[].
-// Writes:   features[] for describe_histograms.comp; for the host the header, then one column for each field.
-// In columns, neighbouring threads write neighbouring words. Writes to host memory are slow otherwise.
+// Writes:   features[] for the descriptors; for the host the header and a column for each field.
+// Columns let neighbouring threads write neighbouring words, without which host memory is slow.
 #include "extract_bands.glsl"
 #include "extract_header.glsl"
 #include "list_histopyramid.glsl"

@@ -1,4 +1,5 @@
-// list_last_group.glsl: lets a dispatch of 256-thread groups end with a step that needs all their results.
+// list_last_group.glsl: lets a dispatch end with a step that needs the results of all its groups.
+// The groups must have 256 threads.
 #include "extract_state.glsl"
 
 shared uint addends[256], sixteens[16];

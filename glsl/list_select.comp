@@ -10,7 +10,7 @@
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 5) coherent buffer FeatureBits { uint feature_bits[]; };
-layout(std430, binding = 6) coherent buffer BoundaryBin { uvec2 boundary_bin[]; };  // a sort key for each feature
+layout(std430, binding = 6) coherent buffer BoundaryBin { uvec2 boundary_bin[]; };  // sort keys
 
 #define FOR_EACH_KEYPOINT(i) \
     for (uint i = gl_GlobalInvocationID.x, end = stored_keypoints(); i < end; i += gl_NumWorkGroups.x * 256u)

@@ -115,6 +115,9 @@ def test_an_image_is_tiled_to_fit_the_free_memory(query, own_device, monkeypatch
 
     monkeypatch.setattr(own_device, "traits", replace(own_device.traits, free_memory_query=query))
     monkeypatch.setattr(gl, "GetIntegerv", get_integers)
+    assert SIFT.extract(STRIP).tiles == 1  # a full card pages a little, and refuses nothing
+    SIFT.close()
+    monkeypatch.setattr(memory, "_LEAST_BUDGET", 0)
     gl.peak = 0
     found = Sift("classic", descriptors=False, max_memory=10**9).extract(STRIP)
     assert expected.tiles == 1 < found.tiles

@@ -31,7 +31,7 @@ def octave_range(size: Pair, config: Config) -> range:
 
 
 class Region(NamedTuple):
-    """One pass of the pipeline: a rectangle of a source, and the octaves to search in it."""
+    """What one pass covers: a rectangle of a source, and the octaves to search in it."""
 
     searched: range
     origin: Pair  # of the rectangle in the source

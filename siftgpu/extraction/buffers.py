@@ -19,7 +19,7 @@ _SPARE_SLOTS = 3
 
 @dataclass(eq=False)
 class Slot:
-    """The way in and out for one image in flight, and the commands recorded for it."""
+    """The buffers for one pass's pixels and results, and the commands recorded for them."""
 
     input: HostBuffer
     output: HostBuffer
@@ -38,7 +38,7 @@ class PassBuffers:
         self._context = context
         self.texture: TextureArray | None = None
         self.named: dict[str, Buffer] = {}
-        self.uniforms = b""  # what their buffer holds
+        self.uniforms = b""  # the content of named["uniforms"], to spare uploading it again
         self._generation = 0
         self._last: PassPlan | None = None
         self._spare: list[Slot] = []
@@ -113,6 +113,7 @@ class PassBuffers:
         reclaim(self._context)
 
     def _suffices(self, plan: PassPlan) -> bool:
+        """Whether the texture and the named buffers are large enough as they are."""
         if self.texture is None:
             return False
         (width, height, layers), extent = self.texture.shape, plan.atlas.extent
@@ -120,7 +121,7 @@ class PassBuffers:
         return roomy and all(self.named[n].size >= s for n, s in plan.buffer_bytes.items())
 
     def _slot_growth(self, plan: PassPlan) -> int:
-        """In `_grow`, the oldest spare slot is the one to be replaced."""
+        """The bytes that `_grow` would add in slots. It replaces the oldest spare one."""
         into, out = plan.transfer_bytes
         for old in self._spare[:1]:
             return max(into - old.input.size, 0) + max(out - old.output.size, 0)

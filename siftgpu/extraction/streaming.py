@@ -71,7 +71,7 @@ def stream(
     failure: list[Exception] = []
 
     def until_failure() -> Iterator[Input]:
-        """An error of the producer waits for the results before it."""
+        """If the producer raises, the results before that are still yielded first."""
         try:
             yield from inputs
         except Exception as error:

@@ -34,7 +34,7 @@ _REFINEMENT_REACH = 8  # pixels: four moves, an offset, and the neighbours of bo
 
 
 def _margin(config: Config) -> int:
-    """In pixels of the coarsest octave searched."""
+    """How far beyond its own part a tile must reach, in pixels of its coarsest octave."""
     largest_sigma = config.tuning.base_sigma * 2 ** (1 + 1.5 / config.levels)
     around = largest_sigma * describe.reach(config)
     return math.ceil(pyramid.reach(config) + _REFINEMENT_REACH + around)
@@ -55,7 +55,10 @@ def _spans(length: int, side: int, margin: int, step: int) -> list[tuple[int, in
 def _cut(
     size: Pair, source_octave: int | None, rest: range, side: int, config: Config
 ) -> list[Region]:
-    """Tiles of at most `side` pixels, or none, for as many octaves as keep the margins small."""
+    """Tiles with sides of at most `side` pixels, or none if that is too small for their margins.
+
+    Each further octave doubles the margins, so they search only as many as keeps those narrow.
+    """
     source = source_octave or 0
     start = min(rest.start, 0) if source_octave is None else source
     for coarsest in range(min(start + 2, rest.stop - 1), start - 1, -1):
@@ -88,9 +91,8 @@ def _largest_tiles(
         return [whole]
     side = max(size)
     while regions := _cut(size, source_octave, rest, side, config):
-        regions.sort(
-            key=lambda region: -math.prod(region.size)
-        )  # storage then has to grow only once
+        # With the largest first, the storage has to grow only once.
+        regions.sort(key=lambda region: -math.prod(region.size))
         if all(map(fits, regions)):
             return regions
         side = int(side * 0.9)

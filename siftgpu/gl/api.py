@@ -139,8 +139,8 @@ if sys.platform == "win32":
 else:
     _PROTOTYPE = ctypes.CFUNCTYPE
 
-# On a GPU these only queue work, so they keep Python's lock: winning it back from a busy thread
-# takes 5 ms, and an image needs a hundred of them.
+# On a GPU these calls only queue work, so they do not release Python's lock. An image needs a
+# hundred of them, and regaining the lock from a busy thread takes 5 ms each time.
 _QUICK = {
     *("BindBuffer", "BindBufferRange", "BindImageTexture", "BindTexture", "ClearBufferSubData"),
     *("DeleteSync", "DispatchCompute", "FenceSync", "Flush", "GetError", "MemoryBarrier"),

@@ -11,7 +11,7 @@ from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.program import Program
 from siftgpu.gl.resources import Buffer, Range, TextureArray
 
-# What later commands read of a dispatch's writes.
+# Barriers, named after what later commands read of a dispatch's writes.
 PIXELS = api.TEXTURE_FETCH_BARRIER_BIT | api.SHADER_IMAGE_ACCESS_BARRIER_BIT
 BUFFERS = api.SHADER_STORAGE_BARRIER_BIT
 EVERYTHING = api.ALL_BARRIER_BITS

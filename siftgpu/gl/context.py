@@ -73,7 +73,7 @@ class Context:
         self.lost = False
         self._make_current = make_current
         self._binding: Binding | None = None
-        self._kept = True  # current on the private thread
+        self._kept = True  # whether the context is current on the private thread
         self._residents: dict[Callable[[Context], Any], Any] = {}
         self.turn = 0  # counts the calls
         self._lock = threading.Lock()
@@ -168,7 +168,7 @@ class Context:
         return self._hand_over(work, keep=False)
 
     def can_wait(self) -> bool:
-        """Finalizers and signal handlers run amid the work, and at exit, when threads are gone."""
+        """False in a finalizer or signal handler that runs amid a call, or late in the exit."""
         amid_work = threading.get_ident() in self._borrowers or self._thread.is_current
         return not (amid_work or sys.is_finalizing())
 

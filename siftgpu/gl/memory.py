@@ -19,6 +19,7 @@ from siftgpu.gl.resources import Buffer, reclaim
 _Kind = TypeVar("_Kind", bound=Buffer)
 _UNREPORTED_BUDGET = 2 * 2**30  # where the driver does not say how much is free
 _SHARE_OF_FREE = 0.8  # the rest is for the driver, the desktop and other programs
+_LEAST_BUDGET = 2**28  # a card that is full, or shares the host's memory, can still page this much
 _REFUSAL_SECONDS = 60  # another program may have freed its memory by then
 
 
@@ -45,7 +46,8 @@ class Memory:
     def measure(self) -> None:
         """Ask the driver again. Other programs take and free memory too."""
         free = self._context.free_bytes()
-        self._available = None if free is None else int(_SHARE_OF_FREE * (free + self.bytes_held))
+        if free is not None:
+            self._available = max(int(_SHARE_OF_FREE * (free + self.bytes_held)), _LEAST_BUDGET)
 
     @property
     def budget(self) -> int:

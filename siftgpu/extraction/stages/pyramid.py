@@ -53,9 +53,10 @@ def _level_taps(level: int, config: Config) -> Taps:
 
 
 def reach(config: Config) -> int:
-    """How many of its own pixels away an octave's levels still feel the image."""
+    """How far, in an octave's own pixels, a pixel of the image can affect its levels."""
     levels = sum(len(_level_taps(n, config)[0]) // 2 for n in range(1, config.levels + 3))
-    # Halvings add radius / 2 + radius / 4 + ...; the seed is counted at its finest.
+    # All the halvings before it add under one radius together, since each is half as wide as the
+    # next. The first blur is counted for the finest octave, where it spans the most pixels.
     return levels + len(_halving_taps(config)[0]) // 2 + 2 * len(_seed_taps(1, config)[0])
 
 
@@ -99,7 +100,8 @@ def _blur(
         "FROM_LAYER": layers[0],
         "TO_LAYER": layers[1],
         **tile,
-        "THREADS": 8 if recording.shaders.software else 256,  # on a CPU, barriers in 8 cost nothing
+        # A CPU runs 8 threads as one vector, so barriers among them cost it nothing.
+        "THREADS": 8 if recording.shaders.software else 256,
         "EACH_TAP": range(len(taps[0])),
         "EACH_COLUMN_PAIR": range(0, columns, 2),
         "EACH_COLUMN": range(columns),
