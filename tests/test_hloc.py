@@ -165,3 +165,12 @@ def test_ctrl_c_is_heard_while_h5py_writes(images, out, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         siftgpu.to_hloc(images, out, **OPTIONS)
     assert sorted(path.name for path in out.iterdir()) == ["features.h5", "siftgpu.db"]
+
+
+def test_an_error_that_is_still_held_leaves_the_folder_unlocked(tmp_path, out, monkeypatch):
+    images = strip(tmp_path / "images", 3)
+    with monkeypatch.context() as patch, pytest.raises(TypeError) as held:
+        patch.setattr(hloc, "_BACKLOG", 0)
+        patch.setattr(hloc, "_pair_group", lambda: None)
+        siftgpu.to_hloc(images, out, **OPTIONS)
+    assert held.tb and siftgpu.to_hloc(images, out).pairs == 3

@@ -110,7 +110,8 @@ class Job:
         if not (inputs.sources or inputs.videos):
             raise FileError(str(next(iter(inputs.unusable), f"{self._images} holds only masks")))
         self._listed = None if video else self._read_files(inputs.names)
-        self._workers = self._stack.enter_context(closing(start(settings.config, self._ray)))
+        workers = start(settings.config, self._ray, has_work=stored is None)
+        self._workers = self._stack.enter_context(closing(workers))
         ledger = self._stack.enter_context(kind.open(path, settings))
         ledger.prune = self._choice.prune
         return ledger
@@ -123,7 +124,8 @@ class Job:
     def _fill(self, ledger: Ledger) -> Pairs:
         report = self._report
         with report.stage("extract"):
-            self._workers.expect(ledger.settings.pairs, ledger.verifies)
+            if self._methods != ["none"] or self._files:
+                self._workers.expect(ledger.settings.pairs, ledger.verifies)
             self._settle(ledger, self._extract(ledger))
             ledger.finish_images()
         with report.stage("choose"):

@@ -52,8 +52,8 @@ class Ledger(ABC):
     verifies: ClassVar[bool]
     renews_stamps = True
 
-    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self.path, self.tables, self.sql = path, Tables(connection), connection.execute
+    def __init__(self, path: Path, tables: Tables) -> None:
+        self.path, self.tables, self.sql = path, tables, tables.sql
         self.origins = Origins(self.tables, path)
         self.prune = False  # a photo that is gone gives way to another of its name
         self.pruned: list[str] = []
@@ -65,8 +65,8 @@ class Ledger(ABC):
     def peek(cls, path: Path) -> tuple[Settings | None, list[str]]:
         """What the file's features were made with, if it has any of ours, and its images' names."""
         if path.is_file():
-            with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=1)) as connection:
-                ledger = cls(path, connection)
+            with suppress(sqlite3.Error), closing(Tables(path)) as tables:
+                ledger = cls(path, tables)
                 return ledger._settings(), list(ledger.names())
         return None, []  # `open` says what is wrong with it
 
@@ -82,8 +82,8 @@ class Ledger(ABC):
         """Refuses a file that must not be added to, and leaves it unchanged."""
         make_folder(path.parent)
         try:
-            with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as connection:
-                ledger = cls(path, connection)
+            with closing(Tables(path)) as tables:
+                ledger = cls(path, tables)
                 ledger._prepare(settings)
                 yield ledger
                 ledger.commit()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from siftgpu.collection.values import Pair
 
@@ -22,8 +24,20 @@ def of_images(images: Iterable[int]) -> str:
 
 
 class Tables:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.connection, self.sql = connection, connection.execute
+    def __init__(self, path: Path) -> None:
+        self.connection = sqlite3.connect(path, timeout=1, isolation_level=None)
+        self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
+
+    def sql(self, query: str, arguments: Sequence[object] = ()) -> sqlite3.Cursor:
+        cursor = self.connection.execute(query, arguments)
+        self._cursors.add(cursor)
+        return cursor
+
+    def close(self) -> None:
+        """A half-read cursor would keep the file locked for as long as a traceback holds it."""
+        for cursor in list(self._cursors):
+            cursor.close()
+        self.connection.close()
 
     def value(self, query: str, *arguments: object) -> Any:
         """The first column of the first row, or None."""
