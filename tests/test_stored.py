@@ -18,6 +18,7 @@ import siftgpu
 from siftgpu import config
 from siftgpu.collection import settings, stamps
 from siftgpu.collection.outputs import folder
+from siftgpu.collection.outputs.colmap.database import ColmapDatabase
 from tests.commands import run
 from tests.photosets import photo, query, strip
 
@@ -114,12 +115,10 @@ def test_a_released_folder_resumes_with_its_tuning(
 @pytest.mark.parametrize("format", ["npz", "lowe"])
 def test_a_copied_folder_resumes(format, tmp_path, monkeypatch, capsys):
     unpack("v2", tmp_path, monkeypatch)
-    recipe = config.make_config(max_features=40).fingerprint()
-    receipt = folder.FeatureFolder(Path(format), {}, [], format)._receipt
-    made_with = stamps.Stamp.parse(receipt(next(Path(format).glob("0*")))["stamp"]).recipe
-    flags = "-o", format, "--format", format, "--max-features", 40, "--json"
-    reused = [image["reused"] for image in run(capsys, "extract", "images", *flags).json["images"]]
-    assert reused == [recipe == made_with] * 2  # a retuned preset gives other features
+    made_with, _ = ColmapDatabase.peek(Path(LEDGERS["colmap"]))
+    monkeypatch.setattr(folder, "make_config", lambda: made_with.config)  # whatever presets are now
+    result = run(capsys, "extract", "images", "-o", format, "--format", format, "--json")
+    assert [image["reused"] for image in result.json["images"]] == [True, True]
 
 
 def test_a_copy_of_a_released_database_is_told_from_a_second_card(tmp_path, monkeypatch, capsys):
