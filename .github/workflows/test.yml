@@ -46,7 +46,7 @@ jobs:
             "https://github.com/pal1000/mesa-dist-win/releases/download/$MESA/mesa3d-$MESA-release-msvc.7z"
           7z e mesa.7z "-o$(python -c 'import sys; print(sys.base_prefix, end="")')" \
             x64/opengl32.dll x64/libgallium_wgl.dll x64/libglapi.dll
-      - run: python -m pip install --editable ".[colmap,heic,hloc]" hypothesis pytest
+      - run: python -m pip install --editable ".[colmap,heic,hloc,video]" hypothesis pytest
       - name: Use the command line from cmd, which expands no wildcards
         shell: cmd
         run: |

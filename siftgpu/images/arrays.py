@@ -81,6 +81,9 @@ def to_image(
 ) -> Image:
     """Choose black and white, unless they are given, and convert only what the GPU cannot take."""
     pixels = raster.picture
+    if pixels.dtype == np.uint8 and given is None and raster.missing is None:  # the usual photo
+        white = raster.white or 255.0
+        return Image(pixels, 0.0, white, False, raster.bgr, raster.exif_orientation, None, mask)
     if pixels.dtype == np.bool_:  # Pillow's True is the byte 255
         pixels, raster = pixels.astype(np.uint8), replace(raster, white=1.0)
     clip = given is not None or (auto_range and pixels.dtype != np.uint8)
@@ -94,7 +97,7 @@ def to_image(
 
     whole, precise = raster.missing is None, _suits_float32(black, white)
     if whole and pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2 and (precise or not given):
-        return replace(image, pixels=pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+        return image if pixels.dtype.isnative else replace(image, pixels=pixels.astype(np.uint16))
     if not precise:
         grey = _float_grey(image, raster.missing, black, white, 0.0)
         return replace(image, pixels=grey, black=0.0, white=1.0, source_range=(black, white))
