@@ -1,14 +1,15 @@
 // geometry_judge.comp: a pair's best model in pixels, its inliers, and the evidence for it.
 // Dispatch: one group for each pair.
 // Reads:    searches[], correspondences[], fits[].
-// Writes:   for the host, verdicts[]; and flags[], one for each match, if there is a model.
+// Writes:   for the host, verdicts[]; and if there is a model, the squared errors[] of the inliers,
+//           with -1 for the other matches.
 // `siftgpu/geometry/evidence.py` decides from the evidence whether the model could be chance.
 #include "geometry_best.glsl"
 #include "group_sum.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 6) writeonly buffer Verdicts { Verdict verdicts[]; };
-layout(std430, binding = 7) writeonly buffer Flags { uint flags[]; };
+layout(std430, binding = 7) writeonly buffer Errors { float errors[]; };
 
 const uint WORDS = 2048u;
 shared uint seen[2u * WORDS];  // for each image, a bit at the hash of each inlier's position
@@ -52,9 +53,9 @@ void main() {
     vec4 sums = vec4(0), squares = vec4(0), products = vec4(0);
     for (uint i = thread; i < count; i += 256u) {
         vec4 points = points_of(correspondences[first + i]), near = points - search.spread.centre;
-        bool fits = squared_error(model, normalised(points, by), by.scale) <= limit;
-        flags[first + i] = uint(fits);
-        if (fits) {
+        float error = squared_error(model, normalised(points, by), by.scale);
+        errors[first + i] = error <= limit ? error : -1.0;
+        if (error <= limit) {
             mark(0u, points.xy), mark(1u, points.zw);
             sums += near, squares += near * near, products += near * near.yxwz, ++found;
         }

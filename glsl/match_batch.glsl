@@ -6,15 +6,15 @@ struct Pairing {
     uint first;
     uint count;
     vec2 radii;  // of a neighbourhood in each image
-    uint serial;  // of the run, which its results carry back
+    uint found;   // this and the next are results: the number of matches,
+    uint serial;  // and that of the run that found them
 };
 
 const uint KEPT = 0x80000000u;  // set in `column` if the row is a match
-const uint DISTINCTIVE = 0x800000u;  // set in `squared_distance` if a filtered row passes the ratio test
 
 struct Choice {
     uint column;
-    uint squared_distance;
+    float square;  // of the distance; with a minus sign if the row fails the ratio test
 };
 
 // What the filter and the geometry need of a row besides its points.

@@ -66,9 +66,10 @@ void main() {
     details[row] = Detail(vec2(a.scale, b.scale), turn_between(a.frame, b.frame), ratio);
 #endif
     bool passes = candidate && passes_ratio(nearest, second);
+    float square = passes ? float(nearest) : -max(float(nearest), 1e-30);
 #if LOCAL_AFFINE
-    if (passes) offer_seed(row, a.xy, ratio), nearest |= DISTINCTIVE;
+    if (passes) offer_seed(row, a.xy, ratio);
     passes = false;
 #endif
-    choices[row] = Choice(passes ? column | KEPT : column, nearest);
+    choices[row] = Choice(passes ? column | KEPT : column, square);
 }

@@ -17,7 +17,7 @@ from siftgpu.matching.sides import Arrival, Side, Stored, place_record
 
 def _array(name, shape, dtype, kind=None):
     buffer = object.__new__(Buffer)
-    buffer.size = 2**40
+    buffer.size, buffer.write = 2**40, lambda *_: None
     return DeviceArray(buffer, 0, shape, dtype)
 
 
@@ -28,11 +28,13 @@ def record_pair(ledger, lengths, placed=True):
         places = np.empty(length, place_record()) if placed else None
         staging = _array("", (length, 128), np.uint8)
         sides.append(Stored.within(staging.buffer, Side(np.empty(staging.shape, np.uint8), places)))
-        Arrival(staging, sides[-1]).record(ledger, ledger)
+        Arrival(staging, sides[-1], ledger).record(ledger)
     record_neighbours(ledger, ledger, scratch, *sides)
-    matcher.record_matching(ledger, ledger, scratch, [matcher.Comparison(*sides)], Rules())
+    matcher.record_matching(ledger, ledger, scratch, [matcher.Comparison(*sides)], Rules(), 0)
     for epipolar in (False, True) if placed else ():
         pair = matcher.Comparison(*sides, Guide.of(epipolar, np.eye(3), 4))
-        lists = matcher.record_matching(ledger, ledger, scratch, [pair], Rules(local_affine=True))
+        lists = matcher.record_matching(
+            ledger, ledger, scratch, [pair], Rules(local_affine=True), 0
+        )
         arrays = lists.spans, lists.correspondences
         record_search(ledger, ledger, scratch, *arrays, list(SAMPLE_SIZES), Criteria())

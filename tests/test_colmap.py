@@ -53,7 +53,7 @@ def test_the_mapper_recovers_a_scene_and_more_images_can_follow(tmp_path, databa
 
 @pytest.mark.parametrize("affine_shape", [False, True])
 def test_colmap_reads_our_features_and_matches(images, database, affine_shape):
-    fill(images, database, affine_shape=affine_shape)
+    fill(images, database, affine_shape=affine_shape, local_affine=affine_shape)
     a, b = (
         siftgpu.extract(images / name, affine_shape=affine_shape, **OPTIONS)
         for name in ("0.png", "1.png")
@@ -64,7 +64,8 @@ def test_colmap_reads_our_features_and_matches(images, database, affine_shape):
         np.testing.assert_array_equal(keypoints[:, :2], a.xy + 0.5)
         np.testing.assert_array_equal(keypoints[:, 2:].reshape(-1, 2, 2), a.frames)
         np.testing.assert_array_equal(colmap.read_descriptors(first).data, a.descriptors)
-        np.testing.assert_array_equal(colmap.read_matches(first, second), siftgpu.match(a, b).pairs)
+        matches = siftgpu.match(a, b, local_affine=affine_shape)
+        np.testing.assert_array_equal(colmap.read_matches(first, second), matches.pairs)
         geometry = colmap.read_two_view_geometry(first, second)
     axes = np.linalg.svd(keypoints[:, 2:].reshape(-1, 2, 2), compute_uv=False)
     assert (np.median(axes[:, 0] / axes[:, 1]) > 1.05) == affine_shape

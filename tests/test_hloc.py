@@ -70,7 +70,9 @@ def test_the_files_hold_our_features_and_matches(images, out, capsys):
     for a, b in listed(out):
         pairs, scores = matches(out, a, b)
         assert len(pairs) > 30
-        np.testing.assert_array_equal(pairs, siftgpu.match(features[a], features[b]).pairs)
+        np.testing.assert_array_equal(
+            pairs, siftgpu.match(features[a], features[b], local_affine=True).pairs
+        )
         p, q = features[a].descriptors[pairs[:, 0]], features[b].descriptors[pairs[:, 1]]
         np.testing.assert_allclose(scores, ((p / 512 * q / 512).sum(axis=1) + 1) / 2, atol=0.005)
 

@@ -25,8 +25,8 @@ from siftgpu.collection.values import Library, Matched, Pair, Rows, TwoView, Vie
 from siftgpu.config import Normalization
 from siftgpu.errors import FileError, SiftWarning
 from siftgpu.features import Floats, Matches
-from siftgpu.geometry.evidence import is_repetition
-from siftgpu.geometry.models import EPIPOLAR, Criteria, Fits, Problem
+from siftgpu.geometry.evidence import is_repetition, tightened
+from siftgpu.geometry.models import DEFAULT_MAX_ERROR, EPIPOLAR, Criteria, Fits, Problem
 from siftgpu.host.ordered import OrderedQueue, cores
 from siftgpu.matching.guide import Guide, guided_max_distance
 from siftgpu.matching.rules import Rules
@@ -87,7 +87,9 @@ class Pairing:
     ) -> None:
         self._library, self._options, self._rules = library, options, _rules(options)
         self._guided = replace(self._rules, max_distance=guided_max_distance(normalization))
-        self._criteria = Criteria(options.max_error, min_matches=options.min_inliers)
+        self._criteria = Criteria(
+            options.max_error or DEFAULT_MAX_ERROR, min_matches=options.min_inliers
+        )
         self._image, self._lens = lru_cache(_VIEWS)(self._read_image), lru_cache(_VIEWS)(Lens.of)
 
     def side(self, image: int) -> Side:
@@ -135,6 +137,9 @@ class Pairing:
     ) -> _State:
         least = self._options.min_inliers
         finding = twoview.choose(fits, least) if fits else None
+        if finding and self._options.max_error is None:
+            fit = tightened(finding.fit)
+            finding = finding._replace(fit=fit) if len(fit.inliers) >= least else finding
         if (
             finding
             and distinctive is not None
@@ -198,7 +203,8 @@ class Pairing:
             if state.own or not (state.finding and state.overlaps):
                 return state, None
             model = state.finding.model if state.finding.has_parallax else "homography"
-            guide = Guide.of(model in EPIPOLAR, state.fits[model].matrix, self._options.max_error)
+            limit = self._options.max_error or max(state.finding.fit.squared_errors.max(), 1) ** 0.5
+            guide = Guide.of(model in EPIPOLAR, state.fits[model].matrix, float(limit))
             return state, Request(*state.pair, guide, state.problem)
 
         with closing(stream.match(map(request, states), self._guided, self._criteria)) as results:

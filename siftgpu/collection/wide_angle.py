@@ -11,6 +11,7 @@ import pycolmap
 from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.twoview import WATERMARK
 from siftgpu.collection.values import Camera, Rows, TwoView, View
+from siftgpu.geometry.models import DEFAULT_MAX_ERROR
 
 
 def _camera(view: View) -> pycolmap.Camera:
@@ -36,7 +37,7 @@ def _blob(camera: pycolmap.Camera | None) -> bytes | None:
 def estimate(a: View, b: View, pairs: Rows, options: PairOptions) -> TwoView:
     """Releases the interpreter's lock while it works."""
     theirs = pycolmap.TwoViewGeometryOptions(min_num_inliers=options.min_inliers)
-    theirs.ransac.max_error, theirs.ransac.random_seed = options.max_error, 0
+    theirs.ransac.max_error, theirs.ransac.random_seed = options.max_error or DEFAULT_MAX_ERROR, 0
     first, second = a.xy[pairs[:, 0]].astype(float), b.xy[pairs[:, 1]].astype(float)
     in_order = np.arange(len(pairs), dtype=np.uint32).repeat(2).reshape(-1, 2)
     found = pycolmap.estimate_two_view_geometry(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.geometry.models import SAMPLE_SIZES
+from siftgpu.geometry.models import SAMPLE_SIZES, Fit
 
 CHANCE_TRIALS = 4096  # wrong pairings that a model is tried on
 PLANAR_SHARE = 0.8  # of the inliers fit one homography in a planar scene, as in COLMAP
@@ -20,6 +20,7 @@ _MIN_BREADTH = 1.0  # pixels (RMS) that the inliers must stray from any straight
 _WATERMARK_SHARE, _BORDER, _SHIFT_ERROR = 0.7, 0.1, 4.0
 _WATERMARK_SAMPLE = 64
 
+_MEDIANS, _TIGHTEST = 6.0, 1.0  # a tightened limit, in median errors and at least in pixels
 _DISTINCTIVE_SHARE, _PLENTY = 0.3, 45  # of the inliers, or this many, show a true overlap
 
 Size = tuple[int, int]
@@ -46,6 +47,20 @@ def is_convincing(model: str, evidence: Evidence) -> bool:
     parts = (total - count, count - sample, sample)
     ways = math.lgamma(total + 1) - sum(math.lgamma(part + 1) for part in parts)
     return ways + (count - sample) * math.log(chance) < math.log(_FALSE_ALARMS)
+
+
+def tightened(fit: Fit) -> Fit:
+    """Without the inliers whose errors are far above the others'.
+
+    With a true camera model nine in ten are within half a pixel, and those that are pixels off are
+    wrong. With a lens that distorts or a soft photo all errors are larger, and so is the limit.
+    """
+    sample = fit.squared_errors[:: -(-len(fit.inliers) // 256)]
+    median = float(np.partition(sample, len(sample) // 2)[len(sample) // 2])
+    kept = (fit.squared_errors <= max(_MEDIANS**2 * median, _TIGHTEST**2)).nonzero()[0]
+    return fit._replace(
+        inliers=fit.inliers.take(kept), squared_errors=fit.squared_errors.take(kept)
+    )
 
 
 def is_repetition(distinctive: NDArray[np.bool_], min_inliers: int) -> bool:

@@ -64,6 +64,7 @@ class Fit(NamedTuple):
 
     matrix: Doubles  # between pixels without distortion; so for a pose, its fundamental matrix
     inliers: NDArray[np.intp]  # rows of the matches, rising
+    squared_errors: NDArray[np.floating]  # theirs, in pixels
     rotation: Doubles | None = None
     translation: Doubles | None = None
     focal: float = 1.0  # relative to the problem's cameras

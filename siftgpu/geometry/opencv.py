@@ -29,7 +29,8 @@ def _fit(model: str, p: Doubles, q: Doubles, problem: Problem, criteria: Criteri
     rays = [np.linalg.inv(each) for each in k]
     if model == "essential":
         matrix = rays[1].T @ matrix @ rays[0]
-    inliers = np.flatnonzero(_errors(model, matrix, p, q) <= criteria.max_error)
+    errors = _errors(model, matrix, p, q)
+    inliers = np.flatnonzero(errors <= criteria.max_error)
     if len(inliers) <= SAMPLE_SIZES[model]:
         return None
     hits = _chance_hits(model, matrix, p, q, criteria)
@@ -38,10 +39,10 @@ def _fit(model: str, p: Doubles, q: Doubles, problem: Problem, criteria: Criteri
     if not is_convincing(model, Evidence(len(p), places, hits, breadth)):
         return None
     if model != "essential":
-        return Fit(matrix, inliers)
+        return Fit(matrix, inliers, errors[inliers] ** 2)
     a, b = (xy[inliers] @ m[:2, :2].T + m[:2, 2] for xy, m in zip((p, q), rays, strict=True))
     pose: Any = cv2.recoverPose(found, a, b, np.eye(3), distanceThresh=1e9)
-    return Fit(matrix, inliers, pose[1], pose[2].ravel())
+    return Fit(matrix, inliers, errors[inliers] ** 2, pose[1], pose[2].ravel())
 
 
 def _robust(model: str, p: Doubles, q: Doubles, k: list[Doubles], criteria: Criteria) -> Any:

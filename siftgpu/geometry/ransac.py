@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from siftgpu.features import Floats
 from siftgpu.geometry.evidence import CHANCE_TRIALS, Evidence, is_convincing
 from siftgpu.geometry.models import EPIPOLAR, SAMPLE_SIZES, Criteria, Fit, Fits, Problem
 from siftgpu.gl.arrays import DeviceArray
@@ -59,7 +60,7 @@ class Verdicts(NamedTuple):
     """The arrays that a recorded search shares with the host."""
 
     problems: DeviceArray
-    by_model: dict[str, tuple[DeviceArray, DeviceArray]]  # verdicts by pair, and flags by match
+    by_model: dict[str, tuple[DeviceArray, DeviceArray]]  # verdicts by pair, and errors by match
 
     def pose(self, problems: Sequence[Problem], serial: int) -> None:
         """Say what each pair seeks, before the commands run."""
@@ -74,7 +75,7 @@ class Verdicts(NamedTuple):
     def download(self, spans: Sequence[tuple[int, int]], serial: int) -> list[Fits] | None:
         """Each pair's convincing models; None if these are not the results of that run."""
         fits: list[Fits] = [{} for _ in spans]
-        for model, (array, flags) in self.by_model.items():
+        for model, (array, errors) in self.by_model.items():
             verdicts = array.download()
             if (verdicts["serial"] != serial).any():
                 return None
@@ -82,21 +83,23 @@ class Verdicts(NamedTuple):
                 verdict, (first, count) = verdicts[index], spans[index]
                 places, hits = int(verdict["places"]), int(verdict["chance_hits"])
                 if is_convincing(model, Evidence(count, places, hits, verdict["breadth"])):
-                    inliers = (flags[first : first + count].download() != 0).nonzero()[0]
-                    fits[index][model] = _fit(model, verdict, inliers)
+                    own = errors.buffer.read((count,), np.float32, 4 * first)
+                    fits[index][model] = _fit(model, verdict, own)
         return fits
 
 
-def _fit(model: str, verdict: Any, inliers: np.ndarray[Any, Any]) -> Fit:
+def _fit(model: str, verdict: Any, errors: Floats) -> Fit:
+    inliers = (errors >= 0).nonzero()[0]
+    errors = errors.take(inliers)
     matrix = verdict["matrix"][:, :3].T.astype(float, order="C")
     if model not in ("essential", "shared focal"):
-        return Fit(matrix, inliers)
+        return Fit(matrix, inliers, errors)
     rotation = verdict["rotation"][:, :3].T.astype(float)
     rotation = rotation @ (1.5 * np.eye(3) - 0.5 * rotation.T @ rotation)  # orthonormal in float64
     translation = verdict["translation"].astype(float)
     translation /= np.sqrt(translation @ translation)
     focal, spread = float(verdict["focal"]), float(verdict["focal_spread"])
-    return Fit(matrix, inliers, rotation, translation, focal, spread)
+    return Fit(matrix, inliers, errors, rotation, translation, focal, spread)
 
 
 def record_search(
@@ -155,9 +158,9 @@ def record_search(
     commands.stage("judge")
     by_model, verdict = {}, record(_RECORDS, "Verdict")
     for model in ordered:
-        blocks["verdicts"], blocks["flags"] = by_model[model] = (
+        blocks["verdicts"], blocks["errors"] = by_model[model] = (
             scratch.array(f"{model} verdicts", (pairs,), verdict, HostBuffer),
-            scratch.array(f"{model} flags", correspondences.shape, np.uint32, HostBuffer),
+            scratch.array(f"{model} errors", correspondences.shape, np.uint32, HostBuffer),
         )
         dispatch("geometry_judge", programs(model, shaders.software)["geometry_judge"], 1, NOTHING)
     return Verdicts(blocks["problems"], by_model)

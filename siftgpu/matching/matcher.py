@@ -12,9 +12,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from siftgpu.features import Floats
 from siftgpu.gl.arrays import DeviceArray
-from siftgpu.gl.commands import BUFFERS, NOTHING, Block, Commands, grid
+from siftgpu.gl.commands import BUFFERS, NOTHING, Block, Commands, Variable, grid
 from siftgpu.gl.memory import Scratch
 from siftgpu.gl.resources import HostBuffer
 from siftgpu.matching import distances
@@ -41,12 +43,23 @@ class Comparison(NamedTuple):
 class MatchLists(NamedTuple):
     """The arrays of match_list.comp. A pair's part of each list begins at its `first`."""
 
-    table: np.ndarray[Any, Any]  # for `pairings`, once it has the run's serial number
     pairings: DeviceArray
-    counts: DeviceArray
     matches: DeviceArray
+    squares: DeviceArray
     spans: DeviceArray | None  # these two only if the sides have places
     correspondences: DeviceArray | None
+
+    def found(self, serial: int) -> list[tuple[int, int]] | None:
+        """Where each pair's matches begin, and their number; None if that run did not find them."""
+        table = self.pairings.download()
+        if table["serial"].tolist().count(serial) < len(table):
+            return None
+        return list(zip(table["first"].tolist(), table["found"].tolist(), strict=True))
+
+    def download(self, first: int, count: int) -> tuple[NDArray[np.int32], Floats]:
+        """One pair's matches, and their squared distances with the sign of the ratio test."""
+        pairs = self.matches.buffer.read((count, 2), np.int32, 8 * first)
+        return pairs, self.squares.buffer.read((count,), np.float32, 4 * first)
 
 
 def programs(rules: Rules, placed: bool) -> dict[str, dict[str, Constant]]:
@@ -65,6 +78,7 @@ def record_matching(
     scratch: Scratch,
     pairs: Sequence[Comparison],
     rules: Rules,
+    serial: Variable,
 ) -> MatchLists:
     """All sides have places or none has. A barrier must follow."""
     placed = pairs[0].first.places is not None
@@ -73,24 +87,28 @@ def record_matching(
     }
     tops = list(accumulate((len(pair.first.tiles) * TILE for pair in pairs), initial=0))
     lefts = list(accumulate((len(pair.second.tiles) * TILE for pair in pairs), initial=0))
-    keys = {
-        "rows": scratch.array("rows", (tops[-1], 4), np.uint32),
-        "columns": scratch.array("columns", (lefts[-1], 2), np.uint32),
-    }
-    by_row, by_pair = _arrays(scratch, tops[-1], len(pairs), rules, placed)
-
-    commands.stage("distances")
-    for array in (*keys.values(), *([by_pair["seeds"]] if rules.local_affine else [])):
-        commands.fill(array, _NONE)
-    commands.barrier(BUFFERS)
+    seeds = len(pairs) * constant(_BATCH, "SEED_STRIDE") if rules.local_affine else 0
+    words = scratch.array("keys", (4 * tops[-1] + 2 * lefts[-1] + seeds,), np.uint32)
+    by_row, blocks = _arrays(scratch, tops[-1], len(pairs), placed)
+    columns_from, blocks["seeds"] = 4 * tops[-1], words[len(words) - seeds :]
     own_keys = [
-        (keys["rows"][tops[i] : tops[i + 1]], keys["columns"][lefts[i] : lefts[i + 1]])
+        (
+            words[4 * tops[i] : 4 * tops[i + 1]],
+            words[columns_from + 2 * lefts[i] : columns_from + 2 * lefts[i + 1]],
+        )
         for i in range(len(pairs))
     ]
+
+    commands.stage("distances")
+    commands.fill(words, _NONE)
+    commands.barrier(BUFFERS)
     for (first, second, guide), (rows, columns) in zip(pairs, own_keys, strict=True):
         for number, patch in enumerate(distances.patches(shaders, first, second)):
             commands.barrier(BUFFERS if number else NOTHING)
-            parts: dict[str, Block] = {"rows": patch.rows(rows), "columns": patch.columns(columns)}
+            parts: dict[str, Block] = {
+                "rows": patch.rows(rows, 4 * TILE),
+                "columns": patch.columns(columns, 2 * TILE),
+            }
             distances.record_distances(commands, shaders, (first, second), patch, guide, **parts)
     commands.barrier(BUFFERS)
 
@@ -103,7 +121,7 @@ def record_matching(
         if pair.first.places is not None and pair.second.places is not None:
             parts |= {"firstplaces": pair.first.places, "secondplaces": pair.second.places}
         if rules.local_affine:
-            parts["seeds"] = by_pair["seeds"][index : index + 1]
+            parts["seeds"] = blocks["seeds"][index * seeds // len(pairs) :][: seeds // len(pairs)]
         commands.dispatch(
             program["match_candidates"],
             grid(-(-pair.rows // 256)),
@@ -115,30 +133,34 @@ def record_matching(
         )
     commands.barrier(BUFFERS)
 
-    blocks: dict[str, Any] = by_row | by_pair
+    blocks |= by_row
     if rules.local_affine:
         commands.stage("local affine")
         cells = constant(_BATCH, "SEED_GRID") ** 2
         commands.dispatch(program["match_affine"], (cells, len(pairs)), then=BUFFERS, **blocks)
     commands.stage("lists")
-    commands.dispatch(program["match_list"], (1, len(pairs)), then=NOTHING, **blocks)
+    groups = max(-(-pair.rows // 1024) or 1 for pair in pairs), len(pairs)
+    commands.dispatch(
+        program["match_list"], groups, then=NOTHING, arguments={"serial": serial}, **blocks
+    )
 
     table = np.zeros(len(pairs), blocks["pairings"].dtype)
     table["first"], table["count"] = tops[:-1], [pair.rows for pair in pairs]
     table["radii"] = [(_radius(pair.first), _radius(pair.second)) for pair in pairs]
-    host_side = blocks["pairings"], blocks["counts"], blocks["matches"]
-    return MatchLists(table, *host_side, blocks.get("spans"), blocks.get("correspondences"))
+    blocks["pairings"].upload(table)
+    host_side = blocks["pairings"], blocks["matches"], blocks["squares"]
+    return MatchLists(*host_side, blocks.get("spans"), blocks.get("correspondences"))
 
 
 def _arrays(
-    scratch: Scratch, rows: int, pairs: int, rules: Rules, placed: bool
-) -> tuple[dict[str, DeviceArray], dict[str, DeviceArray]]:
+    scratch: Scratch, rows: int, pairs: int, placed: bool
+) -> tuple[dict[str, DeviceArray], dict[str, Any]]:
     """Those that match_candidates.comp writes row by row, and the others, by block name."""
     by_row = {"choices": scratch.array("choices", (rows,), record(_BATCH, "Choice"))}
     others = {
         "pairings": scratch.array("pairings", (pairs,), record(_BATCH, "Pairing"), HostBuffer),
-        "counts": scratch.array("counts", (pairs, 2), np.uint32, HostBuffer),
-        "matches": scratch.array("matches", (rows, 3), np.int32, HostBuffer),
+        "matches": scratch.array("matches", (rows, 2), np.int32, HostBuffer),
+        "squares": scratch.array("squares", (rows,), np.float32, HostBuffer),
     }
     if placed:
         by_row["points"] = scratch.array("points", (rows, 4), np.float32)
@@ -148,10 +170,6 @@ def _arrays(
             ("correspondences", "Correspondence", rows),
         ):
             others[name] = scratch.array(name, (length,), record("correspondence.glsl", kind))
-    if rules.local_affine:
-        others["seeds"] = scratch.array(
-            "seeds", (pairs, constant(_BATCH, "SEED_STRIDE")), np.uint32
-        )
     return by_row, others
 
 

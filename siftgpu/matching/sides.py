@@ -83,17 +83,20 @@ class Arrival(NamedTuple):
 
     staging: DeviceArray  # in host memory, for the descriptors as they are packed there
     stored: Stored
+    commands: Commands
 
-    def upload(self, side: Side) -> None:
-        self.staging.upload(side.descriptors)
+    def send(self, side: Side) -> None:
+        """The device reads it while the host copies the next. A barrier must follow."""
+        if len(side.descriptors):
+            self.staging.buffer.write(side.descriptors, self.staging.offset)
         if self.stored.places is not None and side.places is not None and len(side.places):
             self.stored.places.buffer.write(side.places, self.stored.places.offset)
+        self.commands.run()
 
-    def record(self, commands: Commands, shaders: ShaderBag) -> None:
-        """A barrier must follow."""
+    def record(self, shaders: ShaderBag) -> None:
         for start, tiles in bands(len(self.stored.tiles), _UPLOAD_BAND):
             source = self.staging[start * TILE : (start + tiles) * TILE]
-            commands.dispatch(
+            self.commands.dispatch(
                 shaders.program("match_arrange"),
                 (tiles, 1),
                 then=NOTHING,
@@ -101,3 +104,4 @@ class Arrival(NamedTuple):
                 source=source,
                 target=self.stored.tiles[start : start + tiles],
             )
+        self.commands.flush()

@@ -19,7 +19,7 @@ from siftgpu.features import Matches
 from siftgpu.geometry.models import Criteria, Fits, Problem
 from siftgpu.geometry.ransac import Verdicts, record_search
 from siftgpu.gl.arrays import DeviceArray
-from siftgpu.gl.commands import BUFFERS, EVERYTHING, Commands
+from siftgpu.gl.commands import BUFFERS, EVERYTHING, Commands, Variable
 from siftgpu.gl.context import Context
 from siftgpu.gl.memory import Scratch
 from siftgpu.gl.resources import Fence, HostBuffer, aligned
@@ -28,7 +28,7 @@ from siftgpu.matching.matcher import Comparison, MatchLists, record_matching
 from siftgpu.matching.neighbours import record_neighbours
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import Arrival, Side, Stored
-from siftgpu.shaderbag import ShaderBag, constant, record
+from siftgpu.shaderbag import ShaderBag, record
 from siftgpu.twoview.cache import SideCache
 
 _serials = count(1)
@@ -126,6 +126,7 @@ class Batches:
     def __init__(self, context: Context) -> None:
         self._context, self._shaders = context, context.resident(ShaderBag)
         self._spare: defaultdict[str, list[_Slot]] = defaultdict(list)
+        self._serial = Variable()  # of the latest run
 
     def match(
         self,
@@ -138,17 +139,17 @@ class Batches:
         """Lands as a list of `Outcome`s. `new` has the sides that the cache, if any, lacks."""
         problems = [request.problem or Problem(()) for request in requests]
         models = frozenset(model for problem in problems for model in problem.models)
-        serial = next(_serials) % 2**32
+        serial = next(_serials) % 2**31
 
         def record(commands: Commands, scratch: Scratch) -> _Recording:
             if cache is None:
                 stored = _in_scratch(scratch, new)
             else:
                 stored = cache.admit({key: None for each in requests for key in each[:2]}, new)
-            recording = _Recording(commands, self._arrivals(commands, scratch, new, stored))
+            recording = _Recording(commands, self._arrivals(scratch, new, stored))
             pairs = [Comparison(stored[a], stored[b], guide) for a, b, guide, _ in requests]
             recording.lists = lists = record_matching(
-                commands, self._shaders, scratch, pairs, rules
+                commands, self._shaders, scratch, pairs, rules, self._serial
             )
             if lists.spans is not None and lists.correspondences is not None and models:
                 assert criteria
@@ -166,11 +167,8 @@ class Batches:
             return recording
 
         def upload(recording: _Recording) -> Callable[[], list[Outcome] | None]:
-            assert recording.lists
-            for arrival, side in zip(recording.arrivals, new.values(), strict=True):
-                arrival.upload(side)
-            recording.lists.table["serial"] = serial
-            recording.lists.pairings.upload(recording.lists.table)
+            self._serial.value = serial
+            _send(recording.arrivals, new)
             if recording.verdicts:
                 recording.verdicts.pose(problems, serial)
             return lambda: _outcomes(recording, serial, rules)
@@ -184,7 +182,7 @@ class Batches:
         spans = list(zip(accumulate(counts, initial=0), counts, strict=False))
         room = max(4096, 1 << (sum(counts) - 1).bit_length())  # so that the commands recur
         models = frozenset(model for each in given for model in each.problem.models)
-        serial = next(_serials) % 2**32
+        serial = next(_serials) % 2**31
 
         def record(commands: Commands, scratch: Scratch) -> _Recording:
             table = scratch.array("spans", (len(given), 2), np.uint32, HostBuffer)
@@ -212,13 +210,12 @@ class Batches:
 
         def record(commands: Commands, scratch: Scratch) -> _Recording:
             stored = _in_scratch(scratch, sides)
-            arrivals = self._arrivals(commands, scratch, sides, stored)
+            arrivals = self._arrivals(scratch, sides, stored)
             rows = record_neighbours(commands, self._shaders, scratch, stored[0], stored[1])
             return _Recording(commands, arrivals, arrays=[rows])
 
         def upload(recording: _Recording) -> Callable[[], NDArray[np.int32] | None]:
-            for arrival, side in zip(recording.arrivals, sides.values(), strict=True):
-                arrival.upload(side)
+            _send(recording.arrivals, sides)
             (rows,) = recording.arrays
             rows[-1:].upload([[-1] * 4])  # a row that is not written would be an earlier run's
             return lambda: found if (found := rows.download())[-1, 0] >= 0 else None
@@ -252,19 +249,16 @@ class Batches:
 
     def _arrivals(
         self,
-        commands: Commands,
         scratch: Scratch,
         new: Mapping[Hashable, Side],
         stored: Mapping[Hashable, Stored],
     ) -> list[Arrival]:
         offsets = list(accumulate((aligned(s.descriptors.nbytes) for s in new.values()), initial=0))
         staging, arrivals = scratch.room("staging", offsets[-1], HostBuffer), []
-        commands.stage("upload")
         for (key, side), offset in zip(new.items(), offsets, strict=False):
             packed = DeviceArray(staging, offset, side.descriptors.shape, side.descriptors.dtype)
-            arrivals.append(Arrival(packed, stored[key]))
-            arrivals[-1].record(commands, self._shaders)
-        commands.flush()
+            arrivals.append(Arrival(packed, stored[key], Commands(self._context.gl)))
+            arrivals[-1].record(self._shaders)
         return arrivals
 
     def _require_fit(self, correspondences: DeviceArray) -> None:
@@ -272,6 +266,11 @@ class Batches:
         if correspondences.nbytes > traits.max_block_bytes:
             most = traits.max_block_bytes // correspondences.dtype.itemsize
             raise ArgumentError(f"{traits.name} can verify at most {most:,} matches of a pair")
+
+
+def _send(arrivals: Sequence[Arrival], sides: Mapping[Hashable, Side]) -> None:
+    for arrival, side in zip(arrivals, sides.values(), strict=True):
+        arrival.send(side)
 
 
 def _shape(side: Side) -> Hashable:
@@ -286,26 +285,17 @@ def _in_scratch(scratch: Scratch, sides: Mapping[Hashable, Side]) -> dict[Hashab
 
 
 def _outcomes(recording: _Recording, serial: int, rules: Rules) -> list[Outcome] | None:
-    lists = recording.lists
+    lists, verdicts = recording.lists, recording.verdicts
     assert lists
-    counts = lists.counts.download().tolist()
-    if any(stamp != serial for _, stamp in counts):
+    if (spans := lists.found(serial)) is None:
         return None
-    spans = [
-        (first, n) for first, (n, _) in zip(lists.table["first"].tolist(), counts, strict=True)
-    ]
-    fits = recording.verdicts.download(spans, serial) if recording.verdicts else [{} for _ in spans]
+    fits = verdicts.download(spans, serial) if verdicts else [{} for _ in spans]
     if fits is None:
         return None
     outcomes = []
-    for (first, length), own in zip(spans, fits, strict=True):
-        rows = lists.matches[first : first + length].download()
-        pairs = np.empty((length, 2), np.int32)
-        pairs[:, 0], pairs[:, 1] = rows[:, 0], rows[:, 1]  # faster than copying short rows
-        squares, distinctive = rows[:, 2], None
+    for span, own in zip(spans, fits, strict=True):
+        (pairs, squares), distinctive = lists.download(*span), None
         if rules.local_affine:
-            flag = constant("match_batch.glsl", "DISTINCTIVE")
-            squares, distinctive = squares & ~flag, squares >= flag
-        matches = Matches(pairs, np.sqrt(squares.astype(np.float32)))
-        outcomes.append(Outcome(matches, own, distinctive))
+            squares, distinctive = np.rint(np.abs(squares)), squares >= 0
+        outcomes.append(Outcome(Matches(pairs, np.sqrt(squares)), own, distinctive))
     return outcomes
