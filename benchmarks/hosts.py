@@ -47,12 +47,15 @@ print(time.perf_counter() - start)
 def copies(photo: Pixels, small: bool) -> None:
     """Why large copies go through OpenCV's threads, and what asking for the reset status costs."""
     gl, sift = open_device(None).gl, siftgpu.Sift("classic")
-    heading("`classic`, ms", "Size", "As it is", "Copies on one core", "No reset status")
+    heading("`classic`, ms", "Size", "As it is", "Copies on one core", "Reset status asked")
     for size in [(160, 120)] if small else [(640, 480), (1920, 1080), (3072, 2048)]:
         image = cv2.resize(photo, size, interpolation=cv2.INTER_AREA)
         views = [image, image[::-1].copy()]
         times = [warm_median(sift.extract, views, 1.0)]
-        for change in ((copying, "_LEAST_SHARED", sys.maxsize), (gl, "reset_query", None)):
+        for change in (
+            (copying, "_LEAST_SHARED", sys.maxsize),
+            (gl, "reset_query", "GetGraphicsResetStatus"),
+        ):
             with patch.object(*change):
                 times.append(warm_median(sift.extract, views))
         row("{}x{}".format(*size), *(f"{each:.3f}" for each in times))

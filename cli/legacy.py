@@ -46,7 +46,7 @@ SiftGPU's flags, with its defaults in brackets. Its hardware switches are ignore
 For the other commands, see siftgpu --help."""
 
 
-# Only the first four letters of a flag count. Each sets a field of Job, Config or Tuning.
+# Only the first four letters of a flag count. Each sets a field of Invocation, Config or Tuning.
 _SWITCHES: dict[str, tuple[str, Any]] = {
     "b": ("binary", True),
     "da": ("darkness_adaptivity", True),
@@ -85,7 +85,7 @@ _IGNORED_WITH_VALUE = {"disp", "fs", "lm", "lmp", "p", "winp"}
 
 
 @dataclass
-class Job:
+class Invocation:
     """What a command line asks for, with SiftGPU's defaults."""
 
     config: Config
@@ -132,7 +132,7 @@ def run(arguments: list[str]) -> int:
     return status
 
 
-def parse(arguments: list[str]) -> Job:
+def parse(arguments: list[str]) -> Invocation:
     values: dict[str, Any] = {"images": [], "first_octave": 0, "orientation_extent": 2.0}
     values["upright_as_stored"] = True
     words = deque(arguments)
@@ -148,7 +148,9 @@ def parse(arguments: list[str]) -> Job:
     def of(kind: type) -> dict[str, Any]:
         return {f.name: values[f.name] for f in fields(kind) if f.name in values}
 
-    return Job(Config(normalization="l2", tuning=Tuning(**of(Tuning)), **of(Config)), **of(Job))
+    return Invocation(
+        Config(normalization="l2", tuning=Tuning(**of(Tuning)), **of(Config)), **of(Invocation)
+    )
 
 
 def _read_flag(flag: str, words: deque[str], values: dict[str, Any]) -> None:
@@ -210,7 +212,7 @@ def _listed_images(path: Path) -> list[Path]:
     return [path.parent / name for name in names]
 
 
-def _process(path: Path, job: Job) -> None:
+def _process(path: Path, job: Invocation) -> None:
     config = job.config
     image = read_image(path, max_pixels=config.max_pixels)
     fitting = math.ceil(math.log2(max(image.size) / job.longest_side))
@@ -228,7 +230,7 @@ def _process(path: Path, job: Job) -> None:
         terminal.say(f"{path}: {len(features)} features")
 
 
-def _by_level(features: Features, job: Job) -> Features:
+def _by_level(features: Features, job: Invocation) -> Features:
     """Finest level first, and under a soft cap only the whole levels that it takes to pass it."""
     level = np.rint(job.config.level_of(features.scale))
     order = np.argsort(level, kind="stable")

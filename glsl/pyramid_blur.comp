@@ -1,8 +1,8 @@
 // pyramid_blur.comp: a separable filter that may also enlarge by UP or shrink by DOWN.
 //   out[i] = sum over k of TAPS[i % UP][k] * in[i * DOWN / UP + k - RADIUS], edges repeated.
 // Dispatch: one group for each tile of the octaves in `octave_range`.
-// Reads:    FROM_LAYER of the same octave; with DOWN the one before; with FROM_SOURCE the image.
-// Writes:   TO_LAYER.
+// Reads:    layers.x of the same octave; with DOWN the one before; with FROM_SOURCE the image.
+// Writes:   layers.y.
 // Rows are filtered from the texture into shared memory, and columns from there. Each thread makes
 // a run of outputs from one read of their inputs. Every output sums its taps in the same order, so
 // its value does not depend on where tiles begin.
@@ -12,6 +12,7 @@
 layout(local_size_x = THREADS) in;
 layout(r32f, binding = 0) writeonly uniform image2DArray target;
 uniform ivec2 octave_range;  // the first, and the one after the last
+uniform ivec2 layers;        // the one that is read, and the one that is written
 
 const int WIDTH = 2 * RADIUS + 1;
 const float taps[UP * WIDTH] = TAPS;
@@ -40,7 +41,7 @@ void filter_rows(uint task, ivec2 first, ivec2 corner, int width) {
     vec2 from = vec2(corner + first), window[last + 2];
     vec4 four;
 #define READ_COLUMNS(i) \
-    four = quad(vec2(from.x + float(i), from.y), FROM_LAYER); window[i] = four.xz; window[i + 1] = four.yw;
+    four = quad(vec2(from.x + float(i), from.y), layers.x); window[i] = four.xz; window[i + 1] = four.yw;
     EACH_COLUMN_PAIR(READ_COLUMNS)
     REPEAT_EDGES(EACH_COLUMN)
 #define Sum vec2
@@ -56,7 +57,7 @@ void filter_columns(uint task, int top, int height, ivec2 start, Octave octave) 
     const int last = INPUTS(RUN_HEIGHT) - 1;
     int first = place.y / UP * DOWN, low = -top - first, high = low + height - 1;
     int inside = start.x + place.x < octave.size.x ? octave.size.y - start.y - place.y : 0;
-    ivec3 to = ivec3(octave.corner + start + place, TO_LAYER);
+    ivec3 to = ivec3(octave.corner + start + place, layers.y);
     float window[last + 1];
 #define READ_ROW(i) window[i] = rows[first + i][place.x];
     EACH_ROW(READ_ROW)

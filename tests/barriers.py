@@ -123,7 +123,7 @@ class Watcher:
 def watch_all_contexts():
     watchers = WeakKeyDictionary()
     entry_point, finish = api.Api.__getattr__, Program.finish
-    read, fields = HostBuffer.read, HostBuffer.fields
+    read, words = HostBuffer.read, HostBuffer.words
 
     def watcher(gl):
         return watchers.setdefault(gl, Watcher())
@@ -149,9 +149,9 @@ def watch_all_contexts():
         note_mapping(buffer, offset, array.nbytes)
         return array
 
-    def watched_fields(buffer, record):
-        note_mapping(buffer, 0, record.itemsize)
-        return fields(buffer, record)
+    def watched_words(buffer, count):
+        note_mapping(buffer, 0, 4 * count)
+        return words(buffer, count)
 
     api.Api.__getattr__, Program.finish = watched_entry_point, watched_finish
-    HostBuffer.read, HostBuffer.fields = watched_read, watched_fields
+    HostBuffer.read, HostBuffer.words = watched_read, watched_words

@@ -64,7 +64,8 @@ def test_a_silent_reset_does_not_return_the_image_before(fault, own_device, monk
     expected = [SIFT.extract(frame) for frame in FRAMES[:2]]
     with monkeypatch.context() as patch:
         if fault == "reset status":
-            assert own_device.gl.reset_query
+            if "NVIDIA" in own_device.traits.version:
+                pytest.skip("NVIDIA's driver reports a reset as an error")
             patch.setattr(own_device.gl, own_device.gl.reset_query, lambda: 0x8255)
         else:
             patch.setattr(Commands, "run", lambda _: None)

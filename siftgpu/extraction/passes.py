@@ -60,4 +60,4 @@ HostFeatures: TypeAlias = FeatureArrays[NDArray[Any]]
 
 def download(found: DeviceFeatures) -> HostFeatures:
     values: Any = [each.download() if type(each) is DeviceArray else each for each in found]
-    return FeatureArrays(*values)
+    return FeatureArrays._make(values)

@@ -87,7 +87,8 @@ class Submission:
                 self.pipeline.buffers.release()  # a pass that ran in part leaves counts behind
         if spoilt:
             return None
-        header = output.fields(record("extract_header.glsl", "Header"))
+        names = self.pipeline.header_names
+        header = dict(zip(names, output.words(len(names)), strict=False))
         if header["serial"] != self._serial:
             raise ContextLostError("the GPU dropped an image's work; the next call starts afresh")
         count = uncapped = 0
@@ -135,6 +136,7 @@ class Pipeline:
         self.context = context
         self.buffers = PassBuffers(context)
         self.serial = Variable()  # of the latest submission
+        self.header_names = record("extract_header.glsl", "Header").names or ()  # all are uint
         self._shaders = context.resident(ShaderBag)
         self._densities: dict[Config, Density] = {}
         self._can_refine = True

@@ -44,7 +44,9 @@ def _read_traits(gl: api.Api) -> Traits:
     extensions = {gl.GetStringi(api.EXTENSIONS, i) for i in range(gl.integer(api.NUM_EXTENSIONS))}
     portable = os.environ.get("SIFTGPU_PORTABLE") == "1"
     memory_queries = (query for each, query in _FREE_MEMORY_QUERIES.items() if each in extensions)
-    if b"GL_KHR_robustness" in extensions:
+    if gl.GetString(api.VENDOR).startswith(b"NVIDIA"):
+        gl.reset_query = None  # its next error tells of a reset, which spares a call on each wait
+    elif b"GL_KHR_robustness" in extensions:
         gl.reset_query = "GetGraphicsResetStatus"
     elif b"GL_ARB_robustness" in extensions:
         gl.reset_query = "GetGraphicsResetStatusARB"

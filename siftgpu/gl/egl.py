@@ -151,4 +151,4 @@ def egl_devices() -> list[EglDevice]:
         return []
     handles = (ctypes.c_void_p * count.value)()
     _require("QueryDevicesEXT", len(handles), handles, ctypes.byref(count))
-    return [_describe(number, handles[number]) for number in range(count.value)]
+    return [_describe(number, handles[number] or 0) for number in range(count.value)]

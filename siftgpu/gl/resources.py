@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,10 +128,10 @@ class HostBuffer(Buffer):
             return copy(np.empty(shape, dtype), np.ndarray(shape, dtype, self._memory, offset))
         return super().read(shape, dtype, offset)
 
-    def fields(self, record: np.dtype[Any]) -> dict[str, Any]:
-        """The record at the buffer's start, as Python's numbers."""
-        source = self._memory if self._mapped else self.read((1,), record).data
-        return dict(zip(record.names or (), np.frombuffer(source, record, 1).item(), strict=True))
+    def words(self, count: int) -> tuple[int, ...]:
+        """The first few 32-bit words."""
+        source = self._memory if self._mapped else self.read((count,), np.uint32).data
+        return struct.unpack_from(f"{count}I", source)
 
     def close(self) -> None:
         self.__dict__.pop("_memory", None)

@@ -97,8 +97,6 @@ def _blur(
         "UP": len(taps),
         "DOWN": down,
         "FROM_SOURCE": from_source,
-        "FROM_LAYER": layers[0],
-        "TO_LAYER": layers[1],
         **tile,
         # A CPU runs 8 threads as one vector, so barriers among them cost it nothing.
         "THREADS": 8 if recording.shaders.software else 256,
@@ -110,7 +108,7 @@ def _blur(
         "EACH_OUTPUT_ROW": range(tile["RUN_HEIGHT"]),
     }
     groups = recording.plan.atlas.tiles(octaves, (tile["TILE_WIDTH"], tile["TILE_HEIGHT"]))
-    arguments = {"octave_range": (octaves.start, octaves.stop)}
+    arguments = {"octave_range": (octaves.start, octaves.stop), "layers": layers}
     work = tile["TILE_WIDTH"] * tile["TILE_HEIGHT"] * (10 + len(taps[0])) * down / 4000
     recording.dispatch_in_bands(
         "pyramid_blur", constants, groups, work_each=work, then=PIXELS, arguments=arguments
