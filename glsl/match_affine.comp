@@ -21,8 +21,8 @@ const uint LEAST_SUPPORT = 6u;                           // neighbours that must
 const float SIGNIFICANCE = 200.0;                        // times as many as chance would give
 
 // Squared residuals, in radii, that are tried as the limit. Chance would put that share of the
-// neighbours within each.
-const vec4 LIMITS = vec4(0.5, 0.2, 0.075, 0.025) / SIGNIFICANCE;
+// neighbours within each. A smaller share can be had by a wrong seed, from a strip of true matches.
+const vec4 LIMITS = vec4(0.5, 0.3, 0.2, 0.12) / SIGNIFICANCE;
 
 shared uint keys[256];       // each thread's most confident neighbour, coded as a seed is
 shared vec4 neighbours[256];  // those in order, as offsets from the seed in radii
@@ -108,9 +108,11 @@ void main() {
     barrier();
     if (winner >> 8 < 3u) return;
 
-    // Least squares on the best map's inliers.
-    support(mat2(best_map), limit);
+    // Least squares on the best map's inliers. The map now has a shift, and the seed must fit it too.
+    float inliers = float(support(mat2(best_map), limit));
     bool fits = thread < listed && residual(mat2(best_map), neighbours[thread]) < limit;
+    vec4 mean = sum_over_group(fits ? neighbours[thread] : vec4(0)) / inliers;
+    neighbours[thread] -= mean;
     vec4 offset = fits ? neighbours[thread] : vec4(0);
     mat2 across = mat2(sum_over_group(offset.zwzw * offset.xxyy)), along = mat2(sum_over_group(offset.xyxy * offset.xxyy));
     map = across * inverse(along);
@@ -118,6 +120,6 @@ void main() {
 
     for (uint row = thread; row < pairing.count; row += 256u) {
         offset = offset_of(row);
-        if (residual(map, offset) < limit && is_neighbour(row, offset)) atomicOr(choices[pairing.first + row].column, KEPT);
+        if (residual(map, offset - mean) < limit && is_neighbour(row, offset)) atomicOr(choices[pairing.first + row].column, KEPT);
     }
 }

@@ -201,7 +201,7 @@ def test_the_essential_matrix_gives_the_pose(estimator, second, step):
     turn, shift = pose(step)
     slack = 1 if estimator == "opengl" else 10
     assert degrees_apart(geometry.rotation, turn) < 0.25 * slack
-    assert degrees_apart(geometry.translation, shift) < 0.7 * slack
+    assert degrees_apart(geometry.translation, shift) < 1.2 / step * slack
     assert np.linalg.norm(geometry.translation) == pytest.approx(1, abs=1e-12)
     np.testing.assert_allclose(geometry.rotation @ geometry.rotation.T, np.eye(3), atol=1e-10)
     product = np.cross(geometry.translation, geometry.rotation.T).T

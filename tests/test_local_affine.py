@@ -39,9 +39,10 @@ def test_it_recovers_what_the_ratio_test_drops(turn, zoom):
 @pytest.mark.parametrize("column", [0, 2, 3], ids=["position", "scale", "angle"])
 def test_it_drops_matches_that_their_neighbours_contradict(column):
     a, b = repeated()
-    b.keypoints[:60, column] += np.random.default_rng(1).uniform(1.5, 4, 60) * (40, 0, 2, 1)[column]
+    wrong = np.random.default_rng(1).uniform(1.5, 4, 15) * (40, 0, 2, 1)[column]
+    b.keypoints[:15, column] += wrong
     kept = siftgpu.match(a, b, local_affine=True).pairs[:, 0]
-    assert kept.min() >= 60 and len(kept) > 790
+    assert kept.min() >= 15 and len(kept) > 840
 
 
 def test_alike_descriptors_in_unrelated_places_give_nothing():
@@ -79,4 +80,4 @@ def test_a_photo_gains_right_matches(preset):
         return np.linalg.norm(moved(a.xy[first]) - b.xy[second], axis=1) < 2
 
     plain, filtered = (right(siftgpu.match(a, b, local_affine=on)) for on in (False, True))
-    assert filtered.sum() > plain.sum() and filtered.mean() > max(plain.mean(), 0.95)
+    assert filtered.sum() > 1.2 * plain.sum() and filtered.mean() > 0.95

@@ -1,8 +1,9 @@
 """The batched path gives what single calls give, whatever the batches and the cache."""
 
 from collections import Counter
+from contextlib import suppress
 from functools import cache
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from siftgpu.matching.sides import Side
 from siftgpu.twoview import stream
 from siftgpu.twoview.batches import Request
 
+from . import barriers
 from .reference import matching as reference
 from .views import K, photograph, scene
 
@@ -157,3 +159,28 @@ def test_a_run_that_did_nothing_does_not_give_the_result_before(own_device, monk
         with pytest.raises(ContextLostError, match="no result"):
             work()
     work()
+
+
+@pytest.mark.parametrize("model", [None, "essential"])
+def test_taking_out_any_one_barrier_is_noticed(device, monkeypatch, model):
+    views, totals = [photograph(scene(150), step) for step in range(2)], []
+    options = {"cameras": (K, K), "local_affine": True} if model else {}
+
+    def without(barrier):
+        numbers = count()
+
+        def run(commands):
+            for function, arguments in commands._calls:
+                if function is not device.gl.MemoryBarrier or next(numbers) != barrier:
+                    function(*arguments)
+
+        monkeypatch.setattr(Commands, "run", run)
+        with suppress(ContextLostError):  # a GPU may show the race too
+            list(siftgpu.match_many(views, [(0, 1)], model, **options))
+        totals.append(next(numbers))
+        found, barriers.MISSING[:] = barriers.MISSING[:], []
+        return found
+
+    assert not without(None)
+    assert totals[0] >= (12 if model else 4)
+    assert [n for n in range(totals[0]) if not without(n)] == []

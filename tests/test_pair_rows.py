@@ -18,7 +18,7 @@ from .views import SIZE, K, Scene, degrees_apart, features_at, photograph, pose,
 
 
 def camera(focal=600.0, trusted=True, model=2, more=(0.0,)):
-    return Camera(model, *SIZE, np.array([focal, 320, 240, *more]).tobytes(), trusted)
+    return Camera(model, *SIZE, np.array([focal, 320.0, 240, *more]).tobytes(), trusted)
 
 
 def matched(a, b, cameras=None, own=None, **options):

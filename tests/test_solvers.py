@@ -87,7 +87,9 @@ def spatial_problem(model, random):
     shift = (0, 0, 6) - turn @ (0, 0, 6) + random.normal(0, 0.5, 3)
     moved = points @ turn.T + shift
     sample = np.hstack([points[:, :2] / points[:, 2:], moved[:, :2] / moved[:, 2:]])
-    return np.cross(shift, turn.T).T, sample
+    zoom = 4 if model == "fundamental" else 1  # to the unit spread that RANSAC gives its points
+    scaling = np.diag([1, 1, zoom])
+    return scaling @ np.cross(shift, turn.T).T @ scaling, zoom * sample
 
 
 def opencv(model, sample):
