@@ -13,13 +13,14 @@ uniform uint fitted;  // matches at most
 uniform int iterations;
 
 const int WIDENED = 2;  // iterations, in each of which the squared limit halves
-const uint LANES = THREADS < 64 ? THREADS : 64;
+const uint LANES = THREADS < 16 ? THREADS : 16;  // sums over threads come down to so many, then to one
 
 // The sums: six 3x3 blocks of the normal matrix's upper triangle, the gradient, and the score.
 const uint GRADIENT = 54u, SCORE = 63u, SUMS = 64u;
 struct Sums { mat3 aa, ab, ac, bb, bc, cc, gradient; float score; };
 
-shared float partial[SUMS][LANES + 1u], latest[SUMS], accepted[SUMS];
+shared vec4 addends[3][THREADS], partial[21][LANES];  // columns of blocks, and the score
+shared float scores[256], latest[SUMS], accepted[SUMS];
 shared float system[9][10];
 shared uint chosen, inliers;
 
@@ -27,14 +28,14 @@ shared uint chosen, inliers;
 
 void choose_hypothesis() {
     uint first = gl_WorkGroupID.y * hypothesis_count;
-    FOR_SHARE_OF(i, hypothesis_count) partial[i % SUMS][i / SUMS] = hypotheses[first + i].score;
+    FOR_SHARE_OF(i, hypothesis_count) scores[i] = hypotheses[first + i].score;
     if (gl_LocalInvocationIndex == 0u) chosen = ~0u;
     barrier();
     FOR_SHARE_OF(i, hypothesis_count) {
-        float score = partial[i % SUMS][i / SUMS];
+        float score = scores[i];
         uint better = 0u;
         for (uint j = 0u; score > 0.0 && j < hypothesis_count && better <= gl_WorkGroupID.x; ++j) {
-            float rival = partial[j % SUMS][j / SUMS];
+            float rival = scores[j];
             better += uint(rival > score || rival == score && j < i);
         }
         if (score > 0.0 && better == gl_WorkGroupID.x) chosen = first + i;
@@ -49,16 +50,17 @@ void add(inout Sums sums, Linearised row, float weight) {
     sums.gradient += w * row.residual;
 }
 
-void deposit(uint sum, float value, bool first) {
-    uint lane = gl_LocalInvocationIndex % LANES;
-    partial[sum][lane] = first ? value : partial[sum][lane] + value;
-}
-
-void deposit(uint sum, mat3 block, bool first) {
-#define COLUMN(c) \
-    deposit(sum + 3u * c, block[c].x, first), deposit(sum + 3u * c + 1u, block[c].y, first), \
-    deposit(sum + 3u * c + 2u, block[c].z, first);
-    COLUMN(0u) COLUMN(1u) COLUMN(2u)
+void reduce(uint number, mat3 block, float score) {
+    uint thread = gl_LocalInvocationIndex;
+    addends[0][thread] = vec4(block[0], score);
+    addends[1][thread] = vec4(block[1], 0), addends[2][thread] = vec4(block[2], 0);
+    barrier();
+    FOR_SHARE_OF(i, 3u * LANES) {
+        vec4 sum = vec4(0);
+        for (uint k = 0u; k < uint(THREADS); k += LANES) sum += addends[i / LANES][k + i % LANES];
+        partial[3u * number + i / LANES][i % LANES] = sum;
+    }
+    barrier();
 }
 
 // Fills `latest` and `inliers`.
@@ -77,20 +79,14 @@ void evaluate(Model model, Search search, float limit) {
         }
     }
     if (gl_LocalInvocationIndex == 0u) inliers = 0u;
-    for (uint turn = 0u; turn < uint(THREADS) / LANES; ++turn) {
-        if (gl_LocalInvocationIndex / LANES == turn) {
-            bool first = turn == 0u;
-            deposit(0u, sums.aa, first), deposit(9u, sums.ab, first), deposit(18u, sums.ac, first);
-            deposit(27u, sums.bb, first), deposit(36u, sums.bc, first), deposit(45u, sums.cc, first);
-            deposit(GRADIENT, sums.gradient, first), deposit(SCORE, sums.score, first);
-        }
-        barrier();
-    }
+    reduce(0u, sums.aa, sums.score), reduce(1u, sums.ab, 0.0), reduce(2u, sums.ac, 0.0);
+    reduce(3u, sums.bb, 0.0), reduce(4u, sums.bc, 0.0), reduce(5u, sums.cc, 0.0), reduce(6u, sums.gradient, 0.0);
     atomicAdd(inliers, count);
-    FOR_SHARE_OF(sum, SUMS) {
-        float total = 0.0;
-        for (uint lane = 0u; lane < LANES; ++lane) total += partial[sum][lane];
-        latest[sum] = total;
+    FOR_SHARE_OF(column, 21u) {
+        vec4 sum = vec4(0);
+        for (uint lane = 0u; lane < LANES; ++lane) sum += partial[column][lane];
+        latest[3u * column] = sum.x, latest[3u * column + 1u] = sum.y, latest[3u * column + 2u] = sum.z;
+        if (column == 0u) latest[SCORE] = sum.w;
     }
     barrier();
 }

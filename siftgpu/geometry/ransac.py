@@ -51,7 +51,7 @@ def programs(model: str, software: bool) -> dict[str, dict[str, Constant]]:
     drawn = 5 if model == "shared focal" else SAMPLE_SIZES[model]  # the focal length is drawn too
     return {
         "geometry_sample": own | {"SAMPLE": drawn},
-        "geometry_refine": own | {"THREADS": 8 if software else 512},  # a vector needs no barriers
+        "geometry_refine": own | {"THREADS": 8 if software else 256},  # a vector needs no barriers
         "geometry_judge": own,
     }
 
