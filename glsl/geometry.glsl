@@ -47,8 +47,6 @@ struct Search {
     uint serial;
 };
 
-const uint CHANCE_TRIALS = 4096u;
-
 // What the host is told of a pair's best model of one kind.
 struct Verdict {
     mat3 matrix;

@@ -63,7 +63,7 @@ void main() {
     atomicAdd(inliers, found);
 
     found = 0u;
-    for (uint trial = thread; trial < CHANCE_TRIALS; trial += 256u) {
+    for (uint trial = thread; trial < uint(CHANCE_TRIALS); trial += 256u) {
         uint random = hashed(hashed(seed) + trial), i = random % count;
         uint j = (i + 1u + hashed(random) % max(count - 1u, 1u)) % count;
         vec4 wrong = vec4(correspondences[first + i].first.xy, correspondences[first + j].second.xy);

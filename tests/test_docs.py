@@ -17,7 +17,10 @@ from PIL import Image
 ROOT = Path(__file__).parent.parent
 PAGES = [
     *sorted(ROOT.glob("docs/from-*.md")),
-    *(ROOT / "docs" / name for name in ("hloc.md", "python.md", "registration.md", "scaling.md")),
+    *(
+        ROOT / "docs" / name
+        for name in ("hloc.md", "matching.md", "python.md", "registration.md", "scaling.md")
+    ),
 ]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMANDS = f"""

@@ -186,3 +186,17 @@ def test_a_device_without_extensions_gives_the_same_bytes(request, monkeypatch):
         assert_same(found, wanted)
     assert len(matches) > 10
     np.testing.assert_array_equal(siftgpu.match(*expected).pairs, matches.pairs)
+
+
+def test_a_slow_gpu_is_never_sent_two_seconds_of_matching():
+    seconds_a_tile = 100 * 0.53e-3 / 64**2  # 100 times what it takes an H100
+    ledger, sent = Ledger(), [0]
+    ledger.program = lambda name, **_: name
+    ledger.flush = lambda: sent.append(0)
+
+    def dispatch(program, groups, **_):
+        sent[-1] += math.prod(groups) * (program in ("match_distances", "match_guided"))
+
+    ledger.dispatch = dispatch
+    record_pair(ledger, (200_000, 100_000))
+    assert sum(sent) * seconds_a_tile > 60 and max(sent) * seconds_a_tile < 0.5

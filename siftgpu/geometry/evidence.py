@@ -52,7 +52,7 @@ def is_convincing(model: str, evidence: Evidence) -> bool:
 def tightened(fit: Fit) -> Fit:
     """Without the inliers whose errors are far above the others'.
 
-    With a true camera model nine in ten are within half a pixel, and those that are pixels off are
+    With a true camera model the median error is about 0.15 pixels, and what is pixels off is
     wrong. With a lens that distorts or a soft photo all errors are larger, and so is the limit.
     """
     sample = fit.squared_errors[:: -(-len(fit.inliers) // 256)]

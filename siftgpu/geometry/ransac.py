@@ -52,7 +52,7 @@ def programs(model: str, software: bool) -> dict[str, dict[str, Constant]]:
     return {
         "geometry_sample": own | {"SAMPLE": drawn},
         "geometry_refine": own | {"THREADS": 8 if software else 256},  # a vector needs no barriers
-        "geometry_judge": own,
+        "geometry_judge": own | {"CHANCE_TRIALS": CHANCE_TRIALS},
     }
 
 
@@ -112,7 +112,6 @@ def record_search(
     criteria: Criteria,
 ) -> Verdicts:
     """`models` are all that any pair seeks. Barriers must come before and after."""
-    assert constant(_RECORDS, "CHANCE_TRIALS") == CHANCE_TRIALS
     pairs, model_record = len(spans), record(_RECORDS, "Model")
     slots = constant(_RECORDS, "MODELS") * constant(_RECORDS, "FITS")
     most = max(each.groups for model in models for each in _rounds(model, models))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from siftgpu.config import Normalization
 
 # Few candidates compete under a guide, so the ratio test alone would pass unlike ones. About one
-# in fifty pairs of unrelated descriptors is nearer than this.
+# in a hundred pairs of unrelated descriptors is nearer than this.
 _MAX_DISTANCE = {"root": 280.0, "l2": 350.0}
 
 
