@@ -15,11 +15,11 @@ import ray
 
 import siftgpu
 from siftgpu.collection.executors.cluster import assigned_device
-from siftgpu.collection.executors.connection import connected
 from siftgpu.collection.job import Job
 from siftgpu.collection.report import Watcher
 from tests.commands import run
 from tests.photosets import FLAGS, OPTIONS, rows, strip
+from tests.ray_cluster import local_cluster
 
 SOFTWARE = OPTIONS | {"device": "software"}  # two workers, however many GPUs there are
 
@@ -58,7 +58,7 @@ class TestCluster:
     def cluster(cls):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')
-            with connected("local"):
+            with local_cluster():
                 yield
 
     def test_it_stays_on_this_machine(self):
