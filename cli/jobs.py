@@ -29,7 +29,7 @@ _MOST_CAMERAS = 8  # lines of a summary
 ray_option = click.option(
     "--ray",
     metavar="ADDRESS",
-    help="Use every free GPU of this Ray cluster. 'local' starts one on this machine.",
+    help="Use every free GPU of this Ray cluster. 'local' is --device all.",
 )
 
 
@@ -72,6 +72,7 @@ class GroupedCommand(click.Command):
                 title = next((t for t, each in groups.items() if hasattr(each, name)), "Options")
                 if isinstance(groups.get(title), Config):
                     text = text.split(" (default: ")[0].rstrip(".") + "."
+                    text += " 'all' uses every GPU of this machine." * (name == "device")
                 if title in groups and (default := getattr(groups[title], name)) is not None:
                     shown = ("off", "on")[default] if isinstance(default, bool) else default
                     text = f"{text.rstrip('.')} (default: {shown})."
@@ -102,9 +103,11 @@ def tell(report: Report, output: Path, as_json: bool, next_step: str) -> int:
     )
     for line in _camera_lines(report.cameras):
         terminal.say(line)
+    bridges = _counts({"in all tried between pieces": report.bridges})
     verified = "" if report.verified is None else f" ({report.verified} verified)"
     terminal.say(
         f"pairs: {report.matched} matched{verified}, {report.pairs - report.matched} up to date"
+        + bridges
     )
     times = ", ".join(f"{stage} {time:.1f} s" for stage, time in report.seconds.items())
     terminal.say(f"{times} -> {output}")

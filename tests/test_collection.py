@@ -57,7 +57,7 @@ def test_neighbouring_gives_each_pair_once():
     ("module", "words", "extra"),
     [
         ("h5py", ["hloc", "images", "out"], "hloc"),
-        ("ray", ["extract", "images", "-o", "out", "--ray", "local"], "ray"),
+        ("ray", ["extract", "images", "-o", "out", "--ray", "127.0.0.1:1"], "ray"),
     ],
 )
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys, module, words, extra):

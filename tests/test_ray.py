@@ -2,12 +2,9 @@
 
 import ipaddress
 import os
-import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -16,29 +13,14 @@ import ray
 import siftgpu
 from siftgpu.collection.executors.cluster import assigned_device
 from siftgpu.collection.job import Job
-from siftgpu.collection.report import Watcher
+from siftgpu.gl.egl import EglDevice
 from tests.commands import run
 from tests.photosets import FLAGS, OPTIONS, rows, strip
 from tests.ray_cluster import local_cluster
+from tests.workers import descendants, killer
 
 SOFTWARE = OPTIONS | {"device": "software"}  # two workers, however many GPUs there are
-
-
-def descendants():
-    """The command line of each process below this one, by its id."""
-    parents, commands = {}, {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            commands[int(folder.name)] = (folder / "cmdline").read_text().replace("\0", " ")
-            parents[int(folder.name)] = int((folder / "stat").read_text().split(")")[-1].split()[1])
-    found = [os.getpid()]
-    for known in found:
-        found += [child for child, parent in parents.items() if parent == known]
-    return {process: commands[process] for process in found[1:]}
-
-
-def actors():
-    return [process for process, line in descendants().items() if line.startswith("ray::SiftActor")]
+RETRIEVAL = {"pairs": "retrieval", "neighbours": 5}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +30,7 @@ def plain(tmp_path_factory):
     images = strip(folder / "images", 10)
     (images / "4.png").write_text("no image")
     with pytest.warns(siftgpu.SiftWarning, match=r"4\.png"):
-        assert siftgpu.to_colmap(images, folder / "plain.db", **SOFTWARE).verified > 20
+        assert siftgpu.to_colmap(images, folder / "plain.db", **SOFTWARE, **RETRIEVAL).verified > 20
     return images, rows(folder / "plain.db")
 
 
@@ -58,8 +40,8 @@ class TestCluster:
     def cluster(cls):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')
-            with local_cluster():
-                yield
+            with local_cluster() as address:
+                yield address
 
     def test_it_stays_on_this_machine(self):
         (node,) = ray.nodes()
@@ -68,32 +50,28 @@ class TestCluster:
         assert any("gcs_server" in line for line in lines)
         assert not any("dashboard.py" in line for line in lines)  # it calls metadata services
 
-    def test_the_rows_are_those_of_the_plain_run(self, plain, tmp_path, capsys):
-        flags = [*FLAGS, "--device", "software", "--ray", "local"]
+    def test_the_rows_are_those_of_the_plain_run(self, cluster, plain, tmp_path, capsys):
+        flags = [
+            *FLAGS,
+            "--device",
+            "software",
+            "--ray",
+            cluster,
+            "--pairs",
+            "retrieval",
+            "--neighbours",
+            5,
+        ]
         result = run(capsys, "colmap", plain[0], tmp_path / "ray.db", *flags)
         assert result.status == 1
         assert any("4.png" in line for line in result.errors)
         assert rows(tmp_path / "ray.db") == plain[1]
 
-    def test_also_when_workers_are_killed(self, plain, tmp_path):
-        killed = {}
-
-        @contextmanager
-        def progress(total, unit):
-            done = count(1)
-
-            def advance():
-                if next(done) == 2:  # each worker has answered once, and has more to do
-                    first, _ = actors()
-                    os.kill(first, signal.SIGKILL)
-                    killed[unit] = first
-
-            yield advance
-
-        watcher = Watcher(lambda failure: None, progress)
-        job = Job(plain[0], SOFTWARE, ray="local", watcher=watcher)
+    def test_also_when_workers_are_killed(self, cluster, plain, tmp_path):
+        killed = []
+        job = Job(plain[0], SOFTWARE | RETRIEVAL, cluster, killer("ray::SiftActor", killed))
         assert len(job.to_colmap(tmp_path / "ray.db").failed) == 1
-        assert killed.keys() == {"images", "pairs"}
+        assert killed == ["images", "signatures", "pairs"]
         assert rows(tmp_path / "ray.db") == plain[1]
 
     def test_extract_joins_by_address(self, tmp_path, capsys):
@@ -117,18 +95,28 @@ class TestCluster:
         assert theirs == ours
 
 
+CPU, OTHER = EglDevice(0, True, 0, ()), EglDevice(1, False, 0, ("EGL_EXT_device_drm",))
+NVIDIA = EglDevice(2, False, 0, ("EGL_NV_device_cuda",))
+
+
 @pytest.mark.parametrize(
-    ("gpus", "visible", "device"),
+    ("gpu", "visible", "found", "device"),
     [
-        ([], "", "software"),
-        ([3], "3", "cuda:0"),
-        ([3], None, "cuda:3"),
-        (["5"], "2,5", "cuda:1"),
-        (["GPU-1f"], "GPU-1f", "cuda:0"),
+        (3, "3", [NVIDIA], "cuda:0"),
+        (3, None, [OTHER, NVIDIA], "cuda:3"),
+        ("5", "2,5", [NVIDIA, CPU], "cuda:1"),
+        ("GPU-1f", "GPU-1f", [NVIDIA], "cuda:0"),
+        (0, None, [CPU, OTHER], 0),
+        ("1", "1", [OTHER, OTHER, CPU], 1),
     ],
 )
-def test_an_actor_takes_the_gpu_that_ray_gave_it(gpus, visible, device):
-    assert assigned_device(gpus, visible) == device
+def test_an_actor_takes_the_gpu_that_ray_gave_it(gpu, visible, found, device):
+    assert assigned_device(gpu, visible, found) == device
+
+
+def test_an_actor_never_takes_the_cpu_for_a_gpu():
+    with pytest.raises(siftgpu.SiftError, match="EGL lists 1 GPUs"):
+        assigned_device(1, None, [OTHER, CPU])
 
 
 def test_wrong_addresses_and_devices_are_refused(tmp_path):

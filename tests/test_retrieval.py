@@ -1,62 +1,204 @@
-"""Choosing each image's neighbours."""
+"""Choosing each image's neighbours, and joining the pieces that they leave."""
 
+from contextlib import closing
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.retrieval import vlad as retrieval
+from siftgpu.collection.executors import sharing
+from siftgpu.collection.executors.worker import Worker
+from siftgpu.collection.pairs import alike, joining
+from siftgpu.config import make_config
+from siftgpu.retrieval import expansion, index, signatures, vocabulary
+from siftgpu.retrieval.signatures import Signature
+from siftgpu.twoview import nearest
 from tests.commands import save, texture
-from tests.photosets import OPTIONS
+from tests.photosets import OPTIONS, query, strip
+
+from .reference import retrieval as reference
+
+pytestmark = pytest.mark.filterwarnings("ignore:the photos form|these photos matched no other")
+WORDS = 30
 
 
-@pytest.mark.parametrize("block_bytes", [1, 7 * 64, 2**24])
-def test_the_search_is_exact_whatever_the_blocks(tmp_path, monkeypatch, block_bytes):
-    monkeypatch.setattr(retrieval, "_BLOCK_BYTES", block_bytes)
-    vectors = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
-    similarity = vectors @ vectors.T
-    np.fill_diagonal(similarity, -np.inf)
-    expected = np.argsort(-similarity, axis=1)[:, :25]
-    np.testing.assert_array_equal(retrieval.neighbours(iter(vectors), 25, 40, tmp_path), expected)
-    expected = np.argsort(-similarity[:, :9], axis=1)[:, :5]
-    np.testing.assert_array_equal(retrieval.neighbours(iter(vectors), 5, 9, tmp_path), expected)
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def made_up(count):
+    """Signatures whose codes are near or far. Some are empty, and two are equal."""
+    random = np.random.default_rng(0)
+    typical, found = random.integers(0, 256, (WORDS, 16), np.uint8), []
+    for number in range(count - 1):
+        words = random.geometric(0.15, 7 * (number % 9)) % WORDS
+        flips = np.packbits(random.random((len(words), 128)) < random.uniform(0.1, 0.4), axis=1)
+        found.append(Signature(words.astype(np.uint16), typical[words] ^ flips))
+    return [*found, found[1]]
+
+
+class InTasks(sharing.SharedWork):
+    def _answers(self, tasks):
+        with closing(Worker(make_config())) as worker:
+            yield from (sharing.answer(worker, *task) for task in tasks)
+
+
+@pytest.mark.parametrize(
+    ("shard", "wanted", "workers"),
+    [
+        (512, 25, lambda: Worker(make_config())),
+        (512, 200, lambda: Worker(make_config())),
+        (40, 5, lambda: Worker(make_config(max_memory=2**26))),
+        (40, 200, lambda: InTasks(2)),
+    ],
+)
+def test_the_search_is_exact_however_it_is_cut(tmp_path, monkeypatch, shard, wanted, workers):
+    monkeypatch.setattr(index, "SHARD", shard)
+    monkeypatch.setattr(sharing, "_MOST_SHARDS", 3)
+    images = [(number, number // 3, each) for number, each in enumerate(made_up(150))]
+    with closing(index.Index(images, WORDS, tmp_path)) as shards:
+        numbers, scores = map(
+            np.vstack, zip(*workers().search(shards, shards, wanted), strict=True)
+        )
+    expected = reference.similarities([each for _, _, each in images], WORDS)
+    for row, piece, _ in images:
+        order = [n for n in np.argsort(-expected[row], kind="stable") if n // 3 != piece][:wanted]
+        assert numbers[row].tolist() == order + [-1] * (wanted - len(order))
+        np.testing.assert_array_equal(scores[row, : len(order)], expected[row, order])
     assert not list(tmp_path.iterdir())
 
 
-def test_images_without_features_get_other_images_as_neighbours(tmp_path):
-    nothing = np.zeros((0, 128), np.uint8)
-    words = retrieval.learn(range(30), lambda image: nothing)
-    found = retrieval.neighbours([retrieval.aggregate(nothing, words)] * 30, 25, 30, tmp_path)
-    for image, others in enumerate(found):
-        assert len(set(others) - {image}) == 25
+def test_a_code_has_the_signs_of_the_whitened_residual(device, monkeypatch):
+    monkeypatch.setattr(signatures, "_BATCH_ROWS", 120)
+    random = np.random.default_rng(0)
+    known = vocabulary.Vocabulary.parse(random.bytes(128 * (128 + WORDS)))
+    images = [random.integers(0, 256, (n, 128), np.uint8) for n in (0, 90, 1, 0, 100, 60, 0)]
+    found = signatures.describe(device, images, known, nearest)
+    for image, signature in zip(images, found, strict=True):
+        stored, expected = Signature.parse(signature.blob()), reference.signature(image, *known)
+        np.testing.assert_equal(tuple(stored), expected)
 
 
-def test_the_vocabulary_is_the_same_each_time():
-    descriptors = np.random.default_rng(0).integers(0, 128, (4, 300, 128), np.uint8)
-    first, second = (retrieval.learn(range(4), descriptors.__getitem__) for _ in range(2))
-    assert len(first) > 1
-    np.testing.assert_array_equal(first, second)
+def test_the_vocabulary_is_the_same_each_time_and_fits_its_sample():
+    noise = np.random.default_rng(0).integers(0, 64, (4, 600, 128), np.uint8)
+    descriptors = noise + np.roll(noise, 1, axis=2)  # each bin goes with the next
+    rows, again = (vocabulary.sample(range(4), descriptors.__getitem__) for _ in range(2))
+    words, axes = learned = vocabulary.learn(rows, nearest)
+    assert learned.blob() == vocabulary.learn(again, nearest).blob()
+    labels, distances = nearest(rows, words, 1)
+    assert distances.mean() < 0.9 * nearest(rows, rows[: len(words)], 1)[1].mean()
+    whitened = (rows.astype(float) - words[labels[:, 0]]) @ axes.T
+    assert abs(np.diag(np.corrcoef(whitened.T), 1)).mean() < 0.05
 
 
-def test_views_of_one_scene_find_each_other(tmp_path):
-    images, out = tmp_path / "images", tmp_path / "out"
+def test_an_images_best_neighbours_speak_for_theirs(monkeypatch):
+    monkeypatch.setattr(expansion, "_BLOCK", 16)
+    scores = np.random.default_rng(0).random((45, 40), np.float32) ** 4  # five queries
+    np.fill_diagonal(scores, 0)
+    order = np.argsort(-scores, axis=1).astype(np.int32)[:, :39]
+    ranking = index.Ranking(order, np.take_along_axis(scores, order, 1))
+    say = scores * (scores >= ranking.scores[:, 11:12])
+    totals = scores + 0.2 * say / say.sum(axis=1, keepdims=True) @ scores[:40]
+    np.fill_diagonal(totals, -1)
+    expected = np.argsort(-totals, axis=1)[:, :20]
+    assert (expected != order[:, :20]).any()
+    np.testing.assert_array_equal(expansion.expanded(ranking, 20), expected)
 
-    def add(view, scene):
-        window = texture(scene, (96, 96))[6 * view : 6 * view + 72]
-        save(images / f"{view}-{scene}.png", np.rot90(window, 2 * view))
 
+def choose(neighbours=3, **options):
+    report = siftgpu.to_hloc(
+        "images", "out", pairs="retrieval", neighbours=neighbours, **OPTIONS | options
+    )
+    lines = Path("out/pairs.txt").read_text().splitlines()
+    assert len(lines) == len(set(lines)) == report.pairs
+    return report, set(lines)
+
+
+def test_images_without_features_get_other_images_as_neighbours():
+    for number in range(4):
+        save(Path(f"images/{number}.png"), np.full((32, 32), number, np.uint8))
+    assert choose(1)[1] == {f"0.png {number}.png" for number in (1, 2, 3)}
+
+
+def add(view, scene, name=None):
+    window = texture(scene, (96, 96))[6 * view : 6 * view + 72]
+    save(Path("images", name or f"{view}-{scene}.png"), np.rot90(window, 2 * view))
+
+
+def test_views_of_one_scene_find_each_other_and_are_described_once(monkeypatch):
+    monkeypatch.setattr(joining, "ROUNDS", 0)
     for view, scene in np.ndindex(3, 8):
         add(view, scene)
-    report = siftgpu.to_hloc(images, out, pairs="retrieval", neighbours=3, **OPTIONS)
-    lines = set((out / "pairs.txt").read_text().splitlines())
+    report, lines = choose()
     assert len(lines) == report.matched <= 24 * 3
     views = combinations(range(3), 2)
     assert lines >= {f"{a}-{s}.png {b}-{s}.png" for a, b in views for s in range(8)}
 
+    described, load = [], alike.Retrieval._descriptors
+    monkeypatch.setattr(
+        alike.Retrieval, "_descriptors", lambda self, i: described.append(i) or load(self, i)
+    )
     add(3, 0)
-    report = siftgpu.to_hloc(images, out, pairs="retrieval", neighbours=3, **OPTIONS)
-    new = set((out / "pairs.txt").read_text().splitlines()) - lines
-    assert len(new) == report.matched
-    assert new >= {f"{view}-0.png 3-0.png" for view in range(3)}
-    assert all("3-0.png" in line for line in new)
+    report, now = choose()
+    assert described == [25]
+    assert len(now - lines) == report.matched
+    assert now - lines >= {f"{view}-0.png 3-0.png" for view in range(3)}
+
+    add(3, 5, "3-0.png")  # an edit
+    assert choose()[1] >= {f"{view}-5.png 3-0.png" for view in range(3)}
+    Path("images/3-0.png").unlink()
+    choose(prune=True)
+    assert query("out/siftgpu.db", "SELECT count(*) FROM siftgpu_signatures") == [(24,)]
+
+
+def test_only_a_small_collection_learns_new_words_when_it_has_doubled(monkeypatch):
+    monkeypatch.setattr(vocabulary, "SAMPLE_IMAGES", 6)
+    words = []
+    for count in (3, 5, 6, 12):
+        strip(Path("images"), count)
+        choose(1)
+        words += query("out/siftgpu.db", "SELECT value FROM siftgpu WHERE key = 'vocabulary'")
+    assert words[0] == words[1] != words[2] == words[3]
+
+
+def test_the_largest_features_stand_for_an_image(monkeypatch):
+    monkeypatch.setattr(alike, "MOST_FEATURES", 20)
+    given, describe = [], signatures.describe
+    monkeypatch.setattr(
+        signatures,
+        "describe",
+        lambda gpu, new, *rest: given.extend(new) or describe(gpu, given, *rest),
+    )
+    strip(Path("images"), 3)
+    choose(1)
+    features = siftgpu.extract("images/0.png", **OPTIONS)
+    used = [(features.descriptors == row).all(axis=1).argmax() for row in given[0]]
+    np.testing.assert_allclose(features.scale[used], np.sort(features.scale)[:-21:-1], rtol=1e-5)
+
+
+def test_pieces_are_joined_by_further_pairs(monkeypatch):
+    """Three bursts of shots, each of which has all its neighbours in its own burst."""
+    whole = texture(0, (96, 260))
+    for burst, shot in np.ndindex(3, 3):
+        left = 60 * burst + shot
+        save(Path(f"images/{burst}-{shot}.png"), whole[:, left : left + 128])
+    with monkeypatch.context() as patch:
+        patch.setattr(joining, "ROUNDS", 0)
+        assert choose(2)[0].pieces == [3, 3, 3]
+    report, lines = choose(2)
+    assert report.pieces == [9]
+    assert report.matched == report.bridges == len(lines) - 9
+    report, again = choose(2)
+    assert (report.matched, again) == (0, lines)
+    report = siftgpu.to_colmap("images", "db", pairs="retrieval", neighbours=2, **OPTIONS)
+    assert report.pieces == [9] and report.bridges
+
+
+def test_too_many_neighbours_are_refused(monkeypatch):
+    monkeypatch.setattr(alike, "MOST_WANTED", 1)
+    strip(Path("images"), 4)
+    with pytest.raises(ValueError, match="up to 1 neighbours"):
+        choose(2)

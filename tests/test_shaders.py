@@ -20,6 +20,7 @@ from siftgpu.shaderbag import ShaderBag
 from . import glsl
 from .compare import assert_same
 from .pair_programs import record_pair
+from .retrieval_programs import record_retrieval
 from .scenes import clouds, photo
 
 # What OpenGL 4.3 guarantees, from ARB_compute_shader and ARB_shader_storage_buffer_object.
@@ -83,6 +84,7 @@ def programs():
         record_extraction(ledger, make_config(max_orientations=peaks, **options))
     for placed in (False, True):
         record_pair(ledger, (500, 500), placed)
+    record_retrieval(ledger)
     return [
         (name, shaderbag.generate(name, constants)[0])
         for (name, _), constants in ledger.programs.items()
@@ -129,6 +131,7 @@ def test_the_largest_work_is_within_the_guaranteed_limits():
     ledger = Ledger()
     record_pair(ledger, (1_000_000, 70_000), placed=False)
     record_pair(ledger, (500_000, 70_000))
+    record_retrieval(ledger)
     assert max(part.size for part in ledger.ranges) <= BLOCK_BYTES
     assert not any(part.offset % OFFSET_ALIGNMENT for part in ledger.ranges)
     for preset in PRESETS:

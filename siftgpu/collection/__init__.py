@@ -45,9 +45,10 @@ def to_colmap(
     """Extract, match and verify a folder of images, or a video, into a database for COLMAP.
 
     Each flag of `siftgpu colmap` is a keyword, such as `pairs="sequential,retrieval"`,
-    `cameras="single"` or `max_features=4000`. `ray` is a cluster's address or "local". A bad
-    image is skipped, with a warning, and listed in the report's `failed`. Called again, it does
-    only what is left, and options that are not given are those that the database was made with.
+    `cameras="single"` or `max_features=4000`. `device="all"` uses every GPU of this machine, and
+    `ray` those of the cluster at an address. A bad image is skipped, with a warning, and listed in
+    the report's `failed`. Called again, it does only what is left, and options that are not given
+    are those that the database was made with.
     """
     from siftgpu.collection.job import Job
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import fields
 from itertools import chain
@@ -18,7 +18,7 @@ from siftgpu.collection.options import CameraOptions, ChoiceOptions, InputOption
 from siftgpu.collection.outputs.ledger import Ledger
 from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.pairs import graph
-from siftgpu.collection.pairs.choosing import Chooser, PairFiles, Pairs
+from siftgpu.collection.pairs.choosing import Chooser, PairFiles
 from siftgpu.collection.report import Report, Watcher
 from siftgpu.collection.resume import fill
 from siftgpu.collection.settings import resolve
@@ -83,7 +83,7 @@ class Job:
                 ledger = self._start(HlocFolder, path / LEDGER, asking)
             chosen = self._fill(ledger)
             with self._report.stage("finish"):
-                ledger.export({image: name for name, image in self._ids.items()}, chosen())
+                ledger.export({image: name for name, image in self._ids.items()}, chosen)
                 self._finish(ledger)
         return self._report
 
@@ -121,8 +121,9 @@ class Job:
             return None
         return PairFiles(self._files, names + self._stored_names, self._inputs.folders, self._stack)
 
-    def _fill(self, ledger: Ledger) -> Pairs:
-        report = self._report
+    def _fill(self, ledger: Ledger) -> Iterator[Pair]:
+        """Gives this run's pairs."""
+        report, bridges = self._report, list[Pair]()
         with report.stage("extract"):
             if self._methods != ["none"] or self._files:
                 self._workers.expect(ledger.settings.pairs, ledger.verifies)
@@ -132,12 +133,18 @@ class Job:
             listed = self._listed or self._read_files(list(self._ids))
             asking = {source.name for source in self._inputs.sources if source.query}
             neighbours, progress = self._choice.neighbours, self._watcher.progress
-            chooser = Chooser(ledger, self._ids, asking, neighbours, progress)
+            chooser = Chooser(ledger, self._workers, self._ids, asking, neighbours, progress)
             chosen, report.pairs = chooser.choose(self._methods, listed, self._stack)
         with report.stage("match"):
-            self._match(ledger, chosen)
+            self._match(ledger, chosen(), report.pairs)
+            with closing(chooser.bridges(self._methods, chosen)) as rounds:
+                for pairs in rounds:
+                    self._match(ledger, pairs, len(pairs))
+                    bridges += pairs
+            report.pairs += len(bridges)
+            report.bridges = len(bridges)
             ledger.finish_pairs()
-        return chosen
+        return chain(chosen(), bridges)
 
     def _extract(self, ledger: Ledger) -> set[str]:
         """Gives the names of the images that are up to date now."""
@@ -184,11 +191,11 @@ class Job:
         self._ids = {name: i for name, i in ledger.usable().items() if name not in left_out}
         report.images, report.pruned = len(self._ids), ledger.pruned
 
-    def _match(self, ledger: Ledger, chosen: Pairs) -> None:
-        with self._watcher.progress(self._report.pairs, "pairs") as advance:
+    def _match(self, ledger: Ledger, pairs: Iterable[Pair], count: int) -> None:
+        with self._watcher.progress(count, "pairs") as advance:
 
             def missing() -> Iterator[Pair]:
-                for pair in chosen():
+                for pair in pairs:
                     if ledger.has_pair(pair):
                         advance()
                     else:

@@ -25,6 +25,7 @@ class Report:
     capped: int = 0  # extracted images that had more than `max_features`
     fell_back: int = 0  # extracted images whose positions are whole pixels
     pairs: int = 0  # chosen
+    bridges: int = 0  # of those, the ones that were added to join pieces
     matched: int = 0  # in this run
     verified: int | None = None  # matched pairs that overlap; None if no geometry is sought
     failed: list[dict[str, str]] = field(default_factory=list)  # "image" and "error"

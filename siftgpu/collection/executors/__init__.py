@@ -1,1 +1,1 @@
-"""Who does a collection's work: this process, or a Ray cluster."""
+"""Who does a collection's work: this process, a process for each GPU, or a Ray cluster."""

@@ -5,114 +5,79 @@ from __future__ import annotations
 import os
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import count, islice
 from typing import Any
 
 import ray
 from ray.util import ActorPool
 
 from siftgpu.collection.executors.connection import connected
+from siftgpu.collection.executors.sharing import (
+    IN_FLIGHT,
+    RETRIES,
+    SOFTWARE_WORKERS,
+    Answer,
+    SharedWork,
+    Task,
+    answer,
+)
 from siftgpu.collection.executors.worker import Worker
-from siftgpu.collection.pair_options import PairOptions
-from siftgpu.collection.sources import Source
-from siftgpu.collection.values import Library, Matched, Pair, Parcel
 from siftgpu.config import Config
-from siftgpu.errors import ArgumentError, DeviceError, SiftError, SoftwareRendererWarning
-from siftgpu.features import Features
+from siftgpu.errors import DeviceError, SoftwareRendererWarning
+from siftgpu.gl.egl import EglDevice, egl_devices
 
-_RETRIES = 3  # of a task whose worker died
-_IN_FLIGHT = 2  # tasks for each actor, so that it does not wait for the writer
 _SETTLE_SECONDS = 5
-_SOFTWARE_WORKERS = 2  # for each machine. One keeps many cores busy.
-_MOST_SOURCES, _MOST_PAIRS, _MOST_IMAGES = 64, 1024, 128  # in a task
-
-Answer = tuple[list[Any], list[Warning | str]]  # a task's results, and its warnings
 
 
-def assigned_device(gpus: Sequence[int | str], visible: str | None) -> str:
-    """The selector for the GPU that Ray gave: CUDA numbers those of CUDA_VISIBLE_DEVICES from 0."""
-    if not gpus:
-        return "software"
-    return f"cuda:{visible.split(',').index(str(gpus[0])) if visible else gpus[0]}"
+def assigned_device(gpu: int | str, visible: str | None, found: Sequence[EglDevice]) -> int | str:
+    """The selector for the GPU that Ray gave, among those that EGL has found.
+
+    CUDA numbers the GPUs of CUDA_VISIBLE_DEVICES from 0. Other vendors' GPUs have no such number in
+    EGL, which lists them all whatever Ray has set, so Ray's number is their place in that list.
+    """
+    gpus = [device for device in found if not device.software]
+    if any("EGL_NV_device_cuda" in device.extensions for device in gpus):
+        return f"cuda:{visible.split(',').index(str(gpu)) if visible else gpu}"
+    if str(gpu).isdecimal() and int(gpu) < len(gpus):
+        return int(gpu)
+    raise DeviceError(f"Ray gave this worker GPU {gpu}, but EGL lists {len(gpus)} GPUs here")
 
 
 class SiftActor:
     def __init__(self, config: Config) -> None:
-        device = assigned_device(ray.get_gpu_ids(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+        device: int | str = "software"
+        if gpus := ray.get_gpu_ids():
+            device = assigned_device(gpus[0], os.environ.get("CUDA_VISIBLE_DEVICES"), egl_devices())
         self._worker = Worker(replace(config, device=device))
 
-    def run(self, work: Callable[..., Iterable[Any]], *arguments: Any) -> Answer:
-        with warnings.catch_warnings(record=True) as caught:
-            results = list(work(self._worker, *arguments))
-        return results, [each.message for each in caught]
+    def run(self, *task: Any) -> Answer:
+        return answer(self._worker, *task)
 
 
-class Cluster:
-    """`Workers` that read the images at the same paths as this process does."""
-
+class Cluster(SharedWork):
     def __init__(self, config: Config, address: str) -> None:
-        if not isinstance(address, str):
-            raise ArgumentError(f"ray must be an address or 'local', not {address!r}")
-        if config.device not in (None, "software"):
-            raise ArgumentError(f"Ray assigns the GPUs, so device cannot be {config.device!r}")
         with ExitStack() as stack:
             stack.enter_context(connected(address))
             workers, needs = _places(software=config.device == "software")
+            super().__init__(workers)
             kind = ray.remote(SiftActor).options(
-                max_restarts=-1, max_task_retries=_RETRIES, scheduling_strategy="SPREAD", **needs
+                max_restarts=-1, max_task_retries=RETRIES, scheduling_strategy="SPREAD", **needs
             )
             self._actors: list[Any] = [kind.remote(config) for _ in range(workers)]
             for actor in self._actors:
                 stack.callback(ray.kill, actor)
             self.close = stack.pop_all().close
 
-    def expect(self, options: PairOptions, verifies: bool) -> None:
-        """An actor builds its programs when it first needs them."""
-
-    def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
-        def tasks() -> Iterator[tuple[Any, ...]]:
-            remaining = (each.absolute() for each in sources)
-            for size in self._sizes(_MOST_SOURCES):
-                if not (part := list(islice(remaining, size))):
-                    return
-                yield Worker.extract, part
-
-        return self._run(tasks())
-
-    def match(
-        self, pairs: Iterable[Pair], library: Library, options: PairOptions
-    ) -> Generator[Matched, None, None]:
-        def tasks() -> Iterator[tuple[Any, ...]]:
-            remaining = iter(pairs)
-            for size in self._sizes(_MOST_PAIRS):
-                part, images = [], set[int]()
-                for pair in islice(remaining, size):
-                    part.append(pair)
-                    images.update(pair)
-                    if len(images) >= _MOST_IMAGES:
-                        break
-                if not part:
-                    return
-                yield Worker.match, part, Parcel.of(library, part), options
-
-        return self._run(tasks())
-
-    def _sizes(self, most: int) -> Iterator[int]:
-        """Tasks double with each round of the workers, so that a small job is shared too."""
-        last = most.bit_length() - 1
-        return (2 ** min(index // len(self._actors), last) for index in count())
-
-    def _run(self, tasks: Iterable[tuple[Any, ...]]) -> Generator[Any, None, None]:
-        pool: Any = ActorPool(self._actors * _IN_FLIGHT)
+    def _answers(self, tasks: Iterable[Task]) -> Generator[Answer, None, None]:
+        pool: Any = ActorPool(self._actors * IN_FLIGHT)
         for task in tasks:
-            results = [] if pool.has_free() else _next_results(pool)
+            answers = [] if pool.has_free() else [_next_answer(pool)]
             pool.submit(lambda actor, arguments: actor.run.remote(*arguments), task)
-            yield from results
+            yield from answers
         while pool.has_next():
-            yield from _next_results(pool)
+            yield _next_answer(pool)
 
 
 def _places(software: bool) -> tuple[int, dict[str, int]]:
@@ -127,7 +92,7 @@ def _places(software: bool) -> tuple[int, dict[str, int]]:
         message = "the Ray cluster has no GPU, so its workers do the work on the CPU, slowly"
         warnings.warn(message, SoftwareRendererWarning, stacklevel=2)
     machines = sum(node["Alive"] for node in ray.nodes())  # type: ignore[no-untyped-call]
-    wanted = min(int(total.get("CPU", 0)), _SOFTWARE_WORKERS * machines)
+    wanted = min(int(total.get("CPU", 0)), SOFTWARE_WORKERS * machines)
     return _free("CPU", wanted), {"num_gpus": 0, "num_cpus": 1}
 
 
@@ -143,13 +108,11 @@ def _free(resource: str, wanted: int) -> int:
     return min(free, wanted)
 
 
-def _next_results(pool: ActorPool) -> list[Any]:
+def _next_answer(pool: ActorPool) -> Answer:
     try:
-        answer: Answer = pool.get_next()
+        found: Answer = pool.get_next()
     except ray.exceptions.RayError as error:
         cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
         last_line = str(cause).strip().rpartition("\n")[2] or type(cause).__name__
         raise DeviceError(f"a Ray worker failed: {last_line}") from error
-    for warning in answer[1]:
-        warnings.warn(warning, stacklevel=2)
-    return answer[0]
+    return found

@@ -1,13 +1,14 @@
-"""Joining a Ray cluster, or starting one that stays on this machine."""
+"""Joining a Ray cluster.
+
+None is ever started here: Ray's dashboard process would ask cloud metadata services where it is.
+"""
 
 from __future__ import annotations
 
 import logging
-import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
@@ -26,28 +27,10 @@ def connected(address: str) -> Iterator[None]:
         return
     try:
         with kept_signal_handlers():
-            if address == "local":
-                _start_here()
-            else:
-                _join(address)
+            _join(address)
             yield
     finally:
         ray.shutdown()
-
-
-def _start_here() -> None:
-    """On loopback only.
-
-    Ray has no public switch for that once it is imported, nor one for its dashboard's process,
-    which asks cloud metadata services where it is even with the dashboard and statistics off.
-    """
-    variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        patch.dict(os.environ, variables),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
-    ):
-        ray.init("local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def _join(address: str) -> None:

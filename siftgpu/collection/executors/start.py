@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from siftgpu.collection.extras import require
 from siftgpu.config import Config
-from siftgpu.errors import SiftError
+from siftgpu.errors import ArgumentError, SiftError
 from siftgpu.gl.discovery import open_device
 
 if TYPE_CHECKING:
@@ -16,15 +18,28 @@ if TYPE_CHECKING:
 
 
 def start(config: Config, ray: str | None, *, has_work: bool = False) -> Workers:
-    """This process, or the Ray cluster at an address.
+    """This process, one for each GPU of this machine, or the Ray cluster at an address.
 
     Where work is certain, the driver opens the device while the rest loads and the output is made.
     """
-    if ray is not None:
+    if ray is not None and not isinstance(ray, str):
+        raise ArgumentError(f"ray must be an address or 'local', not {ray!r}")
+    if ray is not None and config.device not in (None, "all", "software"):
+        raise ArgumentError(f"Ray assigns the GPUs, so device cannot be {config.device!r}")
+    if ray == "auto":  # Ray would read this itself, and start a cluster if it says "local"
+        ray = os.environ.get("RAY_ADDRESS") or ray
+    if ray is not None and ray != "local":
         require("ray", "ray")
         from siftgpu.collection.executors.cluster import Cluster
 
         return Cluster(config, ray)
+    if ray == "local" or config.device == "all":
+        from siftgpu.collection.executors import processes
+
+        selectors = processes.every_device(software=config.device == "software")
+        if len(selectors) > 1:
+            return processes.Processes(config, selectors)
+        config = replace(config, device=selectors[0])
     if has_work:
         threading.Thread(target=_open, args=[config.device], name="siftgpu-open").start()
     from siftgpu.collection.executors.worker import Worker

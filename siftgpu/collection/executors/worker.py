@@ -1,20 +1,27 @@
-"""The work on images and pairs. It is the same in this process and in a Ray actor."""
+"""The work on images and pairs. It is the same in this process and in any other."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.pairing import Pairing, prepare
 from siftgpu.collection.sources import Source
-from siftgpu.collection.values import Library, Matched, Pair
+from siftgpu.collection.values import Descriptors, Library, Matched, Pair
 from siftgpu.config import Config
 from siftgpu.errors import SiftError
 from siftgpu.features import Features
+from siftgpu.gl.discovery import open_device
 from siftgpu.matching.sides import Side
+from siftgpu.retrieval import search, signatures, vocabulary
+from siftgpu.retrieval.index import Ranking, Shard
+from siftgpu.retrieval.signatures import Signature
+from siftgpu.retrieval.vocabulary import Vocabulary
 from siftgpu.sift import Sift
+from siftgpu.twoview import nearest
 from siftgpu.twoview.cache import CACHE_BYTES
 from siftgpu.twoview.stream import PairStream
 
@@ -31,6 +38,18 @@ class Workers(Protocol):
         self, pairs: Iterable[Pair], library: Library, options: PairOptions
     ) -> Generator[Matched, None, None]: ...
 
+    def learn(self, sample: Descriptors) -> Generator[Vocabulary, None, None]:
+        """Yields one vocabulary."""
+
+    def describe(
+        self, images: Iterable[Descriptors], words: Vocabulary
+    ) -> Generator[Signature, None, None]: ...
+
+    def search(
+        self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
+    ) -> Generator[Ranking, None, None]:
+        """Yields a ranking for each shard of `rows`."""
+
     def close(self) -> None: ...
 
 
@@ -39,6 +58,7 @@ class Worker:
 
     def __init__(self, config: Config) -> None:
         self._config, self._sift = config, Sift._with_config(config)
+        self._nearest = partial(nearest, device=config.device)
         self._pairing: Pairing | None = None
         self._stream: PairStream | None = None  # keeps its images from one `match` to the next
         self._expected: tuple[PairOptions, bool] | None = None
@@ -64,6 +84,20 @@ class Worker:
             self._sift.close()  # its storage is better spent on descriptors
         self._pairing = Pairing(library, options, self._config.normalization)
         return self._pairing.run(self._open_stream(), pairs)
+
+    def learn(self, sample: Descriptors) -> Generator[Vocabulary, None, None]:
+        yield vocabulary.learn(sample, self._nearest)
+
+    def describe(
+        self, images: Iterable[Descriptors], words: Vocabulary
+    ) -> Generator[Signature, None, None]:
+        return signatures.describe(open_device(self._config.device), images, words, self._nearest)
+
+    def search(
+        self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
+    ) -> Generator[Ranking, None, None]:
+        context = open_device(self._config.device)
+        return search.search(context, rows, columns, wanted, self._config.max_memory)
 
     def _open_stream(self) -> PairStream:
         if self._stream is None:

@@ -36,6 +36,7 @@ _COMMIT_SECONDS = 1.0
 _TABLES = {
     "siftgpu_origins": origins.TABLE,
     "siftgpu_redo": "pair_id INTEGER PRIMARY KEY",  # pairs that were dropped, to be done again
+    "siftgpu_signatures": "image_id INTEGER PRIMARY KEY, data BLOB",  # for retrieval
 }
 
 
@@ -235,7 +236,7 @@ class Ledger(ABC):
             self.pruned.append(name)
 
     def _forget(self, image: int) -> None:
-        for table in (*self.IMAGE_TABLES, "siftgpu_origins"):
+        for table in (*self.IMAGE_TABLES, "siftgpu_origins", "siftgpu_signatures"):
             self.sql(f"DELETE FROM {table} WHERE image_id = ?", (image,))
         self._replaced.add(image)
         self._revise()
@@ -246,6 +247,8 @@ class Ledger(ABC):
         old = self.sql(f"SELECT data FROM {table} WHERE image_id = ?", (image,)).fetchone()
         if old and (old[0] or b"") != data:
             self._replaced.add(image)
+        if not old or image in self._replaced:
+            self.sql("DELETE FROM siftgpu_signatures WHERE image_id = ?", (image,))
         rows, cols = array.shape
         self.tables.put(table, image_id=image, rows=rows, cols=cols, data=data, **more)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +17,16 @@ from siftgpu.collection.inputs.lists import Names, read_pairs
 from siftgpu.collection.inputs.rig_folders import rig_shots
 from siftgpu.collection.options import METHODS, NEIGHBOURS
 from siftgpu.collection.outputs.ledger import Ledger
-from siftgpu.collection.pairs import orders
+from siftgpu.collection.pairs import graph, joining, orders
 from siftgpu.collection.pairs.sorting import PairSet
 from siftgpu.collection.report import Progress
 from siftgpu.collection.sources import some_of
 from siftgpu.collection.values import Pair
 from siftgpu.errors import FileError, SiftWarning
-from siftgpu.features import DESCRIPTOR_SIZE, Floats
+
+if TYPE_CHECKING:
+    from siftgpu.collection.executors.worker import Workers
+    from siftgpu.collection.pairs.alike import Retrieval
 
 Pairs = Callable[[], Iterator[Pair]]  # gives the same pairs each time
 
@@ -51,6 +56,7 @@ class Chooser:
     def __init__(
         self,
         ledger: Ledger,
+        workers: Workers,
         ids: Mapping[str, int],
         asking: Iterable[str],
         neighbours: int | None,
@@ -59,7 +65,7 @@ class Chooser:
         """`asking` names this run's queries. Those of earlier runs get no pairs."""
         queries, asking = ledger.origins.queries(), set(asking)
         self._ids = {n: image for n, image in ids.items() if image not in queries or n in asking}
-        self._ledger, self._progress = ledger, progress
+        self._ledger, self._workers, self._progress = ledger, workers, progress
         self._wanted = {method: neighbours or count for method, count in NEIGHBOURS.items()}
         ordered = orders.in_order(self._ids)
         self._images = [image for image in ordered if image not in queries]
@@ -90,6 +96,30 @@ class Chooser:
             joined.update(p for part in parts for p in part() if not queries_set.issuperset(p))
             chosen = joined.__iter__
         return chosen, sum(1 for _ in chosen())
+
+    def bridges(self, methods: Sequence[str], chosen: Pairs) -> Generator[list[Pair], None, None]:
+        """Rounds of further pairs between the pieces. Match each before asking for the next.
+
+        Only this run's pairs count as joining, so that the same run again chooses the same.
+        """
+        wanted = self._wanted["retrieval"]
+        if "retrieval" not in methods or "exhaustive" in methods or len(self._images) <= wanted + 1:
+            return
+        with closing(PairSet()) as tried:
+            tried.update(chosen())
+            before = len(self._images) + 1
+            for _ in range(joining.ROUNDS):
+                pieces = graph.pieces(
+                    self._images, (p for p in self._ledger.overlaps() if p in tried)
+                )
+                if len(pieces) in (1, before):
+                    return
+                found = sorted(
+                    set(joining.bridges(self._search, self._images, pieces, tried, wanted))
+                )
+                tried.update(found)
+                before = len(pieces)
+                yield found
 
     def _owed(self) -> Iterator[Pair]:
         usable = set(self._ids.values())
@@ -152,21 +182,10 @@ class Chooser:
         return lambda: orders.neighbouring(images + queries, found)
 
     def _alike(self) -> NDArray[np.int32]:
-        from siftgpu.retrieval import vlad
+        return self._search.neighbours(self._wanted["retrieval"])
 
-        ledger, notes, images = self._ledger, self._ledger.tables, self._images
-        # Retraining the vocabulary changes every image's neighbours, so do it only when the
-        # collection has doubled.
-        if len(images) >= 2 * (notes.recall("images behind the words") or 0):
-            notes.note("words", vlad.learn(images, ledger.descriptors).tobytes())
-            notes.note("images behind the words", len(images))
-        words = np.frombuffer(notes.recall("words"), np.float32).reshape(-1, DESCRIPTOR_SIZE)
+    @cached_property
+    def _search(self) -> Retrieval:
+        from siftgpu.collection.pairs.alike import Retrieval
 
-        def vectors() -> Iterator[Floats]:
-            with self._progress(len(self._ids), "images") as advance:
-                for image in images + self._queries:
-                    yield vlad.aggregate(ledger.descriptors(image), words)
-                    advance()
-
-        wanted = self._wanted["retrieval"]
-        return vlad.neighbours(vectors(), wanted, len(images), ledger.path.parent)
+        return Retrieval(self._ledger, self._workers, self._images, self._queries, self._progress)

@@ -69,13 +69,16 @@ def of_rig(shots: Sequence[Sequence[int]]) -> Iterator[Pair]:
 def neighbouring(images: Sequence[int], neighbours: NDArray[np.int32]) -> Iterator[Pair]:
     """Each image with those at the indices in its row, breadth first through that graph."""
     seen, done = bytearray(len(images)), bytearray(len(images))
+    rows, mutual = np.arange(len(images))[:, None], np.zeros(neighbours.shape, bool)
+    for column in neighbours.T:
+        mutual |= column[neighbours] == rows
     for start in range(len(images)):
         queue = deque([] if seen[start] else [start])
         seen[start] = True
         while queue:
             row = queue.popleft()
-            for other in neighbours[row].tolist():
-                if not (done[other] and row in neighbours[other]):
+            for other, both in zip(neighbours[row].tolist(), mutual[row].tolist(), strict=True):
+                if not (both and done[other]):
                     yield _pair(images[row], images[other])
                 if not seen[other]:
                     seen[other] = True

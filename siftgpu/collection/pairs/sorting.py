@@ -24,5 +24,10 @@ class PairSet:
         order = f"low / {BLOCK}, high / {BLOCK}, low, high"
         return self._db.execute(f"SELECT low, high FROM pairs ORDER BY {order}")
 
+    def __contains__(self, pair: object) -> bool:
+        assert isinstance(pair, tuple)
+        query = "SELECT 1 FROM pairs WHERE low = ? AND high = ?"
+        return self._db.execute(query, pair).fetchone() is not None
+
     def close(self) -> None:
         self._db.close()

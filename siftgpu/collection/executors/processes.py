@@ -1,0 +1,146 @@
+"""A worker for each GPU of this machine, in a process of its own.
+
+`multiprocessing` would run the caller's main module again in each process, which only scripts with
+a guard survive. So these are plain subprocesses, with pickles on their standard input and output.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from queue import SimpleQueue
+
+from siftgpu.collection.executors.sharing import (
+    IN_FLIGHT,
+    RETRIES,
+    SOFTWARE_WORKERS,
+    Answer,
+    SharedWork,
+    Task,
+    answer,
+)
+from siftgpu.collection.executors.worker import Worker
+from siftgpu.config import Config
+from siftgpu.errors import DeviceError, SiftError, SiftWarning, SoftwareRendererWarning
+from siftgpu.gl.discovery import devices
+from siftgpu.host.ordered import OrderedQueue
+
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def every_device(software: bool) -> list[int | str]:
+    """One for each worker. Results are written in order, so a CPU would only hold GPUs up."""
+    if not software:
+        if gpus := [device.index for device in devices() if not device.software]:
+            return [*gpus]
+        message = "no GPU was found, so the workers do the work on the CPU, slowly"
+        warnings.warn(message, SoftwareRendererWarning, stacklevel=2)
+    return ["software"] * SOFTWARE_WORKERS
+
+
+def serve() -> None:
+    """Answer tasks until the input ends, as it does when the parent dies."""
+    tasks, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a driver prints must not get among the answers
+    with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), answers:
+        config = pickle.load(tasks)
+        with closing(Worker(config)) as worker:
+            while True:
+                reply: Answer | SiftError
+                try:
+                    reply = answer(worker, *pickle.load(tasks))
+                except SiftError as error:
+                    reply = error
+                pickle.dump(reply, answers, pickle.HIGHEST_PROTOCOL)
+                answers.flush()
+
+
+class _Child:
+    """One worker's process, which is started when it is needed, and again if it dies."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock, self._closed = threading.Lock(), False
+
+    def ask(self, task: Task) -> Answer:
+        deaths: list[Warning | str] = []
+        for _ in range(1 + RETRIES):
+            try:
+                reply = self._exchange(task)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                death = f"the worker on device {self._config.device} died (status {self._stop()})"
+                deaths.append(SiftWarning(f"{death}, and a new one did its work"))
+                continue
+            if isinstance(reply, SiftError):
+                raise reply
+            return reply[0], deaths + reply[1]
+        raise DeviceError(f"{death}, {len(deaths)} times on the same task")
+
+    def _exchange(self, task: Task) -> Answer | SiftError:
+        messages: list[object] = [task]
+        with self._lock:
+            if self._closed:
+                raise DeviceError("the workers have been stopped")
+            if self._process is None:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _PROGRAM, *sys.path],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    start_new_session=True,  # Ctrl-C is for the parent, which then stops it
+                )
+                messages.insert(0, self._config)
+            tasks, answers = self._process.stdin, self._process.stdout
+        assert tasks and answers
+        for message in messages:
+            pickle.dump(message, tasks, pickle.HIGHEST_PROTOCOL)
+        tasks.flush()
+        reply: Answer | SiftError = pickle.load(answers)
+        return reply
+
+    def _stop(self) -> int | None:
+        with self._lock:
+            process, self._process = self._process, None
+        if process is None:
+            return None
+        with suppress(OSError), process:  # which closes its pipes
+            process.kill()
+        return process.wait()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+
+class Processes(SharedWork):
+    def __init__(self, config: Config, selectors: Sequence[int | str]) -> None:
+        super().__init__(len(selectors))
+        self._children = [_Child(replace(config, device=device)) for device in selectors]
+        self._free: SimpleQueue[_Child] = SimpleQueue()
+        for child in self._children:
+            self._free.put(child)
+
+    def _answers(self, tasks: Iterable[Task]) -> Generator[Answer, None, None]:
+        with OrderedQueue[Answer](self._workers, "siftgpu-worker", wait=False) as queue:
+            for task in tasks:
+                queue.put(self._ask, task)
+                yield from queue.results(IN_FLIGHT * self._workers)
+            yield from queue.results()
+
+    def _ask(self, task: Task) -> Answer:
+        child = self._free.get()
+        try:
+            return child.ask(task)
+        finally:
+            self._free.put(child)
+
+    def close(self) -> None:
+        for child in self._children:
+            child.close()

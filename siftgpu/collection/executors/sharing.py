@@ -1,0 +1,120 @@
+"""Cutting a job into tasks for workers in other processes."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import count, islice
+from typing import Any
+
+from siftgpu.collection.executors.worker import Worker
+from siftgpu.collection.pair_options import PairOptions
+from siftgpu.collection.sources import Source
+from siftgpu.collection.values import Descriptors, Library, Matched, Pair, Parcel
+from siftgpu.errors import SiftError
+from siftgpu.features import Features
+from siftgpu.retrieval.index import Ranking, Shard, merged
+from siftgpu.retrieval.signatures import Signature
+from siftgpu.retrieval.vocabulary import Vocabulary
+
+RETRIES = 3  # of a task whose worker died
+IN_FLIGHT = 2  # tasks for each worker, so that it does not wait for the writer
+SOFTWARE_WORKERS = 2  # for each machine. One keeps many cores busy.
+_MOST_SOURCES, _MOST_PAIRS, _MOST_IMAGES, _MOST_SHARDS = 64, 1024, 128, 12  # in a task
+
+Task = tuple[Any, ...]  # a method of `Worker` that yields its results, and its arguments
+Answer = tuple[list[Any], list[Warning | str]]  # a task's results, and its warnings
+
+
+def answer(worker: Worker, work: Callable[..., Iterable[Any]], *arguments: Any) -> Answer:
+    with warnings.catch_warnings(record=True) as caught:
+        results = list(work(worker, *arguments))
+    return results, [each.message for each in caught]
+
+
+class SharedWork(ABC):
+    """`Workers` that read the images at the same paths as this process does."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+
+    @abstractmethod
+    def _answers(self, tasks: Iterable[Task]) -> Generator[Answer, None, None]:
+        """In the order of the tasks, which are asked for only as workers become free."""
+
+    def expect(self, options: PairOptions, verifies: bool) -> None:  # noqa: B027
+        """A worker builds its programs when it first needs them."""
+
+    def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
+        parts = self._parts((each.absolute() for each in sources), _MOST_SOURCES)
+        return self._run((Worker.extract, part) for part in parts)
+
+    def match(
+        self, pairs: Iterable[Pair], library: Library, options: PairOptions
+    ) -> Generator[Matched, None, None]:
+        def tasks() -> Iterator[Task]:
+            remaining = iter(pairs)
+            for size in self._sizes(_MOST_PAIRS):
+                part, images = [], set[int]()
+                for pair in islice(remaining, size):
+                    part.append(pair)
+                    images.update(pair)
+                    if len(images) >= _MOST_IMAGES:
+                        break
+                if not part:
+                    return
+                yield Worker.match, part, Parcel.of(library, part), options
+
+        return self._run(tasks())
+
+    def learn(self, sample: Descriptors) -> Generator[Vocabulary, None, None]:
+        return self._run([(Worker.learn, sample)])
+
+    def describe(
+        self, images: Iterable[Descriptors], words: Vocabulary
+    ) -> Generator[Signature, None, None]:
+        parts = self._parts(images, _MOST_IMAGES)
+        return self._run((Worker.describe, part, words) for part in parts)
+
+    def search(
+        self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
+    ) -> Generator[Ranking, None, None]:
+        tops, lefts = (range(0, len(side), _MOST_SHARDS) for side in (rows, columns))
+
+        def tasks() -> Iterator[Task]:
+            for top in tops:
+                band = _shards(rows, top)
+                yield from ((Worker.search, band, _shards(columns, at), wanted) for at in lefts)
+
+        with closing(self._run(tasks())) as results:
+            for top in tops:
+                height = min(_MOST_SHARDS, len(rows) - top)
+                best = list(islice(results, height))
+                for _ in lefts[1:]:
+                    best = [merged(ranking, next(results)) for ranking in best]
+                yield from best
+
+    def _sizes(self, most: int) -> Iterator[int]:
+        """Tasks double with each round of the workers, so that a small job is shared too."""
+        last = most.bit_length() - 1
+        return (2 ** min(index // self._workers, last) for index in count())
+
+    def _parts(self, items: Iterable[Any], most: int) -> Iterator[list[Any]]:
+        remaining = iter(items)
+        for size in self._sizes(most):
+            if not (part := list(islice(remaining, size))):
+                return
+            yield part
+
+    def _run(self, tasks: Iterable[Task]) -> Generator[Any, None, None]:
+        with closing(self._answers(tasks)) as answers:
+            for results, raised in answers:
+                for warning in raised:
+                    warnings.warn(warning, stacklevel=2)
+                yield from results
+
+
+def _shards(shards: Sequence[Shard], start: int) -> list[Shard]:
+    return [shards[index] for index in range(start, min(start + _MOST_SHARDS, len(shards)))]

@@ -1,0 +1,103 @@
+"""Retrieval for a ledger's images. Each is described once, and its signature is kept there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.collection.executors.worker import Workers
+from siftgpu.collection.outputs.ledger import Ledger
+from siftgpu.collection.report import Progress
+from siftgpu.collection.values import Descriptors
+from siftgpu.errors import ArgumentError
+from siftgpu.retrieval import expansion, vocabulary
+from siftgpu.retrieval.index import MOST_WANTED, Index, Indexed, Ranking
+from siftgpu.retrieval.signatures import MOST_FEATURES, Signature
+from siftgpu.retrieval.vocabulary import Vocabulary
+
+
+class Retrieval:
+    """Images are known by their place in `images` followed by `queries`."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        workers: Workers,
+        images: list[int],
+        queries: list[int],
+        progress: Progress,
+    ) -> None:
+        self._ledger, self._workers, self._progress = ledger, workers, progress
+        self._all, self._candidates = images + queries, range(len(images))
+        self._vocabulary = self._learned(images)
+        self._describe()
+
+    def _learned(self, images: list[int]) -> Vocabulary:
+        """New words change every image's neighbours, so only a small collection gets them again."""
+        notes = self._ledger.tables
+        behind = notes.recall("images behind the vocabulary") or 0
+        if behind < vocabulary.SAMPLE_IMAGES and len(images) >= 2 * behind:
+            (words,) = self._workers.learn(vocabulary.sample(images, self._descriptors))
+            notes.sql("DELETE FROM siftgpu_signatures")
+            notes.note("vocabulary", words.blob())
+            notes.note("images behind the vocabulary", len(images))
+        return Vocabulary.parse(notes.recall("vocabulary"))
+
+    def _descriptors(self, image: int) -> Descriptors:
+        """Those of the largest features, which are the likeliest to be found again."""
+        descriptors = self._ledger.descriptors(image)
+        if len(descriptors) <= MOST_FEATURES:
+            return descriptors
+        a, b, c, d = self._ledger.view(image).frames.reshape(-1, 4).T
+        return descriptors[np.argsort(-abs(a * d - b * c), kind="stable")[:MOST_FEATURES]]
+
+    def _describe(self) -> None:
+        ledger = self._ledger
+        done = {image for (image,) in ledger.sql("SELECT image_id FROM siftgpu_signatures")}
+        if not (todo := sorted(set(self._all) - done)):
+            return
+        with (
+            closing(
+                self._workers.describe(map(self._descriptors, todo), self._vocabulary)
+            ) as results,
+            self._progress(len(todo), "signatures") as advance,
+        ):
+            for image, signature in zip(todo, results, strict=True):
+                ledger.tables.put("siftgpu_signatures", image_id=image, data=signature.blob())
+                ledger.commit_if_due()
+                advance()
+        ledger.commit()
+
+    def neighbours(self, wanted: int) -> NDArray[np.int32]:
+        """For each image and query, the most alike other images."""
+        if wanted > MOST_WANTED:
+            raise ArgumentError(f"retrieval finds up to {MOST_WANTED} neighbours, not {wanted}")
+        with ExitStack() as stack:
+            images = self._index(self._candidates, {}, stack)
+            queries = self._index(range(len(self._candidates), len(self._all)), {}, stack)
+            depth = min(max(wanted, expansion.DEPTH), len(self._candidates) - 1)
+            ranking = self._search([images, queries], images, depth)
+        return expansion.expanded(ranking, wanted)
+
+    def outside(self, asking: Sequence[int], pieces: Mapping[int, int], wanted: int) -> Ranking:
+        """For some images, the most alike in other pieces. `pieces` gives each image's."""
+        with ExitStack() as stack:
+            rows, columns = (self._index(i, pieces, stack) for i in (asking, self._candidates))
+            return self._search([rows], columns, min(wanted, MOST_WANTED))
+
+    def _index(self, numbers: Iterable[int], pieces: Mapping[int, int], stack: ExitStack) -> Index:
+        def images() -> Iterator[Indexed]:
+            query = "SELECT data FROM siftgpu_signatures WHERE image_id = ?"
+            for number in numbers:
+                blob = self._ledger.tables.value(query, self._all[number])
+                yield number, pieces.get(number, number), Signature.parse(blob)
+
+        index = Index(images(), len(self._vocabulary.words), self._ledger.path.parent)
+        return stack.enter_context(closing(index))
+
+    def _search(self, rows: list[Index], columns: Index, wanted: int) -> Ranking:
+        parts = [part for each in rows for part in self._workers.search(each, columns, wanted)]
+        return Ranking(*map(np.vstack, zip(*parts, strict=True)))

@@ -1,0 +1,43 @@
+"""Further candidates between the pieces that the overlapping pairs leave."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from siftgpu.collection.values import Pair
+
+if TYPE_CHECKING:
+    from siftgpu.collection.pairs.alike import Retrieval
+
+ROUNDS = 3  # at most. Another follows only if the last one has joined something.
+_MOST_SHARES = 4  # a piece tries as many pairs as this many of its images chose at first
+
+
+def bridges(
+    retrieval: Retrieval,
+    images: Sequence[int],
+    pieces: list[list[int]],
+    tried: Container[Pair],
+    wanted: int,
+) -> Iterator[Pair]:
+    """For each piece but the first and largest, the most alike pairs that leave it and are new.
+
+    An image's own piece is left out of its search, however many near copies of it that holds.
+    """
+    number_of = {image: number for number, image in enumerate(images)}
+    piece_of = {number_of[image]: index for index, piece in enumerate(pieces) for image in piece}
+    asking = [number_of[image] for piece in pieces[1:] for image in piece]
+    found, top = retrieval.outside(asking, piece_of, 2 * wanted), 0
+    for piece in pieces[1:]:
+        numbers, scores = (each[top : top + len(piece)] for each in found)
+        order = np.argsort(-scores, axis=None, kind="stable")
+        rows, ranks = np.unravel_index(order[scores.ravel()[order] > 0], scores.shape)
+        ends = ((piece[r], images[n]) for r, n in zip(rows, numbers[rows, ranks], strict=True))
+        pairs = ((min(both), max(both)) for both in ends)
+        new = (pair for pair in pairs if pair not in tried)
+        yield from islice(new, wanted * min(len(piece), _MOST_SHARES))
+        top += len(piece)
