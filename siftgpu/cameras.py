@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.errors import ArgumentError, SiftError
+from siftgpu.errors import ArgumentError
 
 Doubles = NDArray[np.float64]
 
@@ -35,7 +36,6 @@ PARAMETERS = {
     "EUCM": "fx fy cx cy alpha beta",
 }
 _TERMS = "k1", "k2", "k3", "k4", "d1", "d2", "d3", "p1", "p2", "s1", "s2"
-_NEED_PYCOLMAP = {"FOV", "RAD_TAN_THIN_PRISM_FISHEYE", "SIMPLE_DIVISION", "DIVISION", "EUCM"}
 _WIDEST = np.radians(89)  # from the axis; a pinhole camera has no image of the rays beyond
 
 
@@ -115,25 +115,52 @@ def undistorted(camera: Camera | None, xy: NDArray[Any]) -> NDArray[Any]:
         return xy
     fx, fy, cx, cy = pinhole(camera)
     with np.errstate(all="ignore"):
-        if camera.model in _NEED_PYCOLMAP:
-            x, y = _by_pycolmap(camera, xy).T
-        else:
-            x, y = _by_newton(camera, (xy[:, 0] - cx) / fx, (xy[:, 1] - cy) / fy)
+        u, v = (xy[:, 0] - cx) / fx, (xy[:, 1] - cy) / fy
+        factor = _in_closed_form(camera, np.hypot(u, v))
+        x, y = _by_newton(camera, u, v) if factor is None else (u * factor, v * factor)
         seen = np.hypot(x, y) < np.tan(_WIDEST)
     return np.where(seen[:, None], np.column_stack([x * fx + cx, y * fy + cy]), np.nan)
 
 
-def _by_newton(camera: Camera, u: Doubles, v: Doubles) -> tuple[Doubles, Doubles]:
-    named = dict(zip(PARAMETERS[camera.model].split(), camera.params, strict=True))
-    k1, k2, k3, k4, d1, d2, d3, p1, p2, s1, s2 = (named.get(name, 0.0) for name in _TERMS)
+def _in_closed_form(camera: Camera, radius: Doubles) -> Doubles | None:
+    """What undistortion multiplies a radius by, for the models that have a formula for it."""
+    last, square = camera.params[-1], radius * radius
+    if camera.model == "FOV":  # Devernay and Faugeras 2001
+        angle = np.maximum(radius, 1e-12) * abs(last)
+        return np.tan(np.minimum(angle, np.pi / 2)) / angle * float(last / (2 * np.tan(last / 2)))
+    if camera.model.endswith("DIVISION"):  # Fitzgibbon 2001
+        depth = 1 + last * square
+    elif camera.model == "EUCM":  # Khomutenko, Garcia and Martinet 2016
+        alpha, square = camera.params[-2], last * square
+        depth = (1 - alpha**2 * square) / (
+            alpha * np.sqrt(1 - (2 * alpha - 1) * square) + 1 - alpha
+        )
+    else:
+        return None
+    return np.where(depth > 0, 1 / depth, np.nan)
 
-    def distort(x: Doubles, y: Doubles) -> Doubles:
-        r2 = x * x + y * y
+
+def _distorted(camera: Camera, x: Doubles, y: Doubles) -> Doubles:
+    """For a fisheye, the radius of (x, y) is the angle from the axis."""
+    r2 = x * x + y * y
+    prism: tuple[Doubles | float, Doubles | float]
+    if camera.model == "RAD_TAN_THIN_PRISM_FISHEYE":  # its other terms follow the radial ones
+        *k, p2, p1, s1, s1_next, s2, s2_next = camera.params[4:]
+        radial = np.polyval([*reversed(k), 1], r2)
+        x, y, r2 = x * radial, y * radial, r2 * radial**2
+        radial, prism = np.ones_like(r2), (s1 + s1_next * r2, s2 + s2_next * r2)
+    else:
+        named = dict(zip(PARAMETERS[camera.model].split(), camera.params, strict=True))
+        k1, k2, k3, k4, d1, d2, d3, p1, p2, s1, s2 = (named.get(name, 0.0) for name in _TERMS)
         radial = 1 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * k4)))
         radial /= 1 + r2 * (d1 + r2 * (d2 + r2 * d3))
-        shared = radial + 2 * (p1 * y + p2 * x)
-        return np.array([x * shared + (p2 + s1) * r2, y * shared + (p1 + s2) * r2])
+        prism = s1, s2
+    shared = radial + 2 * (p1 * y + p2 * x)
+    return np.array([x * shared + (p2 + prism[0]) * r2, y * shared + (p1 + prism[1]) * r2])
 
+
+def _by_newton(camera: Camera, u: Doubles, v: Doubles) -> tuple[Doubles, Doubles]:
+    distort = partial(_distorted, camera)
     target, step = np.array([u, v], float), 1e-7
     x, y = target.copy()
     for _ in range(20):
@@ -148,14 +175,3 @@ def _by_newton(camera: Camera, u: Doubles, v: Doubles) -> tuple[Doubles, Doubles
         angle = np.maximum(np.hypot(x, y), 1e-12)
         factor *= np.tan(np.minimum(angle, np.pi / 2)) / angle
     return x * factor, y * factor
-
-
-def _by_pycolmap(camera: Camera, xy: NDArray[Any]) -> Doubles:
-    try:
-        import pycolmap
-    except ImportError as error:
-        raise SiftError(
-            f"a {camera.model} camera needs pycolmap: pip install 'siftgpu[colmap]'"
-        ) from error
-    theirs = pycolmap.Camera(model=camera.model, params=list(camera.params))
-    return np.asarray(theirs.cam_from_img(xy.astype(float)))

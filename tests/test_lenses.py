@@ -1,5 +1,7 @@
 """`Camera`, and undistortion against COLMAP's projections."""
 
+import sys
+
 import numpy as np
 import pycolmap
 import pytest
@@ -20,7 +22,8 @@ VALUES = {
 
 
 @pytest.mark.parametrize(("number", "model"), list(enumerate(PARAMETERS)))
-def test_undistortion_undoes_colmaps_projection(number, model):
+def test_undistortion_undoes_colmaps_projection(number, model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycolmap", None)  # importing it replaces signal handlers
     random = np.random.default_rng(number)
     names = PARAMETERS[model].split()
     params = [VALUES.get(n, random.normal(0, 0.003 if n[0] in "ps" else 0.04)) for n in names]
@@ -33,7 +36,14 @@ def test_undistortion_undoes_colmaps_projection(number, model):
 
 
 @pytest.mark.parametrize(
-    "camera", [Camera("SIMPLE_FISHEYE", (100, 0, 0)), Camera("SIMPLE_RADIAL", (200, 0, 0, -0.3))]
+    "camera",
+    [
+        Camera("SIMPLE_FISHEYE", (100, 0, 0)),
+        Camera("SIMPLE_RADIAL", (200, 0, 0, -0.3)),
+        Camera("FOV", (100, 100, 0, 0, 1)),
+        Camera("SIMPLE_DIVISION", (100, 0, 0, -0.5)),
+        Camera("EUCM", (100, 100, 0, 0, 0.6, 1)),
+    ],
 )
 def test_a_point_that_no_pinhole_camera_sees_has_no_place(camera):
     places = undistorted(camera, np.array([[50.0, 0], [170, 0]]))
