@@ -109,6 +109,25 @@ def test_same_seed_gives_the_same_bytes(estimator, model):
     assert np.array_equal(first.inliers.pairs, second.inliers.pairs)
 
 
+@pytest.mark.parametrize("model", ["fundamental", "essential"])
+def test_points_may_be_normalised(estimator, model):
+    p, q = ((xy - (320, 240)) / 800 for xy in stereo(100))
+    q[80:, 1] += np.random.default_rng(2).uniform(0.05, 0.2, 20) * np.resize([1, -1], 20)
+    cameras = (np.eye(3), np.eye(3)) if model == "essential" else None
+    geometry = verify(p, q, model=model, cameras=cameras, max_error=1 / 800)
+    assert geometry.inliers.pairs[:, 0].tolist() == list(range(80))
+
+
+@pytest.mark.parametrize("model", ["homography", "affine", "similarity"])
+@pytest.mark.parametrize(("pixel", "origin"), [(0.05, (5e5, 5e6)), (1e-6, (12.5, 48.1))])
+def test_points_may_be_metres_or_degrees_on_a_map(estimator, model, pixel, origin):
+    p = scatter(100)
+    q = p * pixel + origin
+    geometry = verify(p, q, model=model, max_error=pixel)
+    assert len(geometry.inliers) == 100
+    assert np.abs(project(lift(p), geometry.matrix) - q).max() < 0.05 * pixel
+
+
 LINE = scatter(60)[:, [0, 0]] + np.random.default_rng(3).normal(0, 0.2, (60, 2))
 HOPELESS = {
     **{f"{n} true": (scatter(n), scatter(n) + 5) for n in (0, 1, 2)},

@@ -33,14 +33,15 @@ class Evidence(NamedTuple):
     breadth: float  # the inliers' variance across their best line, in the image with less
 
 
-def is_convincing(model: str, evidence: Evidence) -> bool:
+def is_convincing(model: str, evidence: Evidence, max_error: float) -> bool:
     """Whether the inliers pin a model down, and are too many to be luck.
 
     The bound is the expected number of false alarms: ways to pick the inliers, times ways to
     pick a sample among them, times the chance that all the others fit.
     """
     (total, count, hits, breadth), sample = evidence, SAMPLE_SIZES[model]
-    if count <= sample or not breadth >= _MIN_BREADTH**2:
+    # A limit under a pixel may be in other units, such as those of normalised coordinates.
+    if count <= sample or not breadth >= min(_MIN_BREADTH, max_error) ** 2:
         return False
     # No hit among few distinct pairings does not make a hit impossible.
     chance = hits / CHANCE_TRIALS + 1 / min(CHANCE_TRIALS, total * (total - 1))

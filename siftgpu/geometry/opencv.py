@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -11,6 +12,7 @@ from siftgpu.geometry.evidence import CHANCE_TRIALS, Evidence, is_convincing
 from siftgpu.geometry.models import EPIPOLAR, SAMPLE_SIZES, Criteria, Doubles, Fit, Fits, Problem
 
 _CONFIDENCE, _ITERATIONS = 0.9999, 10_000
+_FINEST = 0.01  # a lesser limit is not in pixels, which OpenCV's own tolerances assume
 
 
 def estimate(p: Doubles, q: Doubles, problem: Problem, criteria: Criteria) -> Fits:
@@ -36,7 +38,7 @@ def _fit(model: str, p: Doubles, q: Doubles, problem: Problem, criteria: Criteri
     hits = _chance_hits(model, matrix, p, q, criteria)
     places = min(len(np.unique(xy[inliers, 0] + 1j * xy[inliers, 1])) for xy in (p, q))
     breadth = min(np.linalg.eigvalsh(np.cov(xy[inliers].T))[0] for xy in (p, q))
-    if not is_convincing(model, Evidence(len(p), places, hits, breadth)):
+    if not is_convincing(model, Evidence(len(p), places, hits, breadth), criteria.max_error):
         return None
     if model != "essential":
         return Fit(matrix, inliers, errors[inliers] ** 2)
@@ -50,6 +52,9 @@ def _robust(model: str, p: Doubles, q: Doubles, k: list[Doubles], criteria: Crit
         return cv2.estimateAffinePartial2D(
             p, q, None, cv2.RANSAC, criteria.max_error, _ITERATIONS, _CONFIDENCE
         )[0]
+    if model == "homography" and (unit := criteria.max_error) < _FINEST:
+        found = _robust(model, p, q / unit, k, replace(criteria, max_error=1.0))
+        return None if found is None else np.diag([unit, unit, 1]) @ found
     usac = cv2.UsacParams()
     usac.threshold, usac.randomGeneratorState = criteria.max_error, criteria.seed
     usac.confidence, usac.maxIterations = _CONFIDENCE, _ITERATIONS

@@ -61,6 +61,7 @@ class Verdicts(NamedTuple):
 
     problems: DeviceArray
     by_model: dict[str, tuple[DeviceArray, DeviceArray]]  # verdicts by pair, and errors by match
+    max_error: float
 
     def pose(self, problems: Sequence[Problem], serial: int) -> None:
         """Say what each pair seeks, before the commands run."""
@@ -82,7 +83,8 @@ class Verdicts(NamedTuple):
             for index in verdicts["inliers"].nonzero()[0].tolist():
                 verdict, (first, count) = verdicts[index], spans[index]
                 places, hits = int(verdict["places"]), int(verdict["chance_hits"])
-                if is_convincing(model, Evidence(count, places, hits, verdict["breadth"])):
+                evidence = Evidence(count, places, hits, verdict["breadth"])
+                if is_convincing(model, evidence, self.max_error):
                     own = errors.buffer.read((count,), np.float32, 4 * first)
                     fits[index][model] = _fit(model, verdict, own)
         return fits
@@ -162,4 +164,4 @@ def record_search(
             scratch.array(f"{model} errors", correspondences.shape, np.uint32, HostBuffer),
         )
         dispatch("geometry_judge", programs(model, shaders.software)["geometry_judge"], 1, NOTHING)
-    return Verdicts(blocks["problems"], by_model)
+    return Verdicts(blocks["problems"], by_model, criteria.max_error)

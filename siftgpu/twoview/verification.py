@@ -23,7 +23,7 @@ from siftgpu.gl.discovery import open_device
 from siftgpu.twoview.batches import Batches, Given, correspondence_record
 from siftgpu.twoview.results import checked_cameras, geometry_of, problem_of
 
-_FAR = 2.0**15  # pixels from the origin, beyond which float32 would round positions noticeably
+_FAR = 2.0**15  # pixels, or lesser limits, from the origin, where float32 rounds noticeably
 
 
 def verify(
@@ -94,6 +94,34 @@ def _estimate(
     criteria: Criteria,
     device: int | str | None,
 ) -> tuple[Fits, Literal["opengl", "opencv"]]:
+    # Map coordinates and the like are moved near the origin, and the models back.
+    origins = np.zeros((2, 2))
+    reach = _FAR * min(criteria.max_error, 1.0)
+    if far := p.dtype == np.float64 and len(p) and max(np.abs(p).max(), np.abs(q).max()) > reach:
+        origins = np.array([np.median(xy[:, :2], axis=0) for xy in (p, q)])
+        p[:, :2], q[:, :2] = p[:, :2] - origins[0], q[:, :2] - origins[1]
+        first, second = (
+            (fx, fy, cx - x, cy - y)
+            for (fx, fy, cx, cy), (x, y) in zip(problem.cameras, origins.tolist(), strict=True)
+        )
+        problem = problem._replace(cameras=(first, second))
+    fits, estimator = _fits(p, q, distance, problem, criteria, device)
+    if far:
+        from_a, from_b = (np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]]) for x, y in origins)
+        for name, fit in fits.items():
+            to_b = from_b.T if name in EPIPOLAR else np.linalg.inv(from_b)
+            fits[name] = fit._replace(matrix=to_b @ fit.matrix @ from_a)
+    return fits, estimator
+
+
+def _fits(
+    p: NDArray[Any],
+    q: NDArray[Any],
+    distance: ArrayLike,
+    problem: Problem,
+    criteria: Criteria,
+    device: int | str | None,
+) -> tuple[Fits, Literal["opengl", "opencv"]]:
     try:
         context = open_device(device)
     except DeviceError:
@@ -106,24 +134,8 @@ def _estimate(
         ), "opencv"
     if len(p) <= SAMPLE_SIZES[problem.models[-1]]:
         return {}, "opengl"
-
-    # Map coordinates and the like are moved near the origin, and the models back.
-    origins = np.zeros((2, 2))
-    if far := p.dtype == np.float64 and max(np.abs(p).max(), np.abs(q).max()) > _FAR:
-        origins = np.rint([np.median(xy[:, :2], axis=0) for xy in (p, q)])
-        p[:, :2], q[:, :2] = p[:, :2] - origins[0], q[:, :2] - origins[1]
-        first, second = (
-            (fx, fy, cx - x, cy - y)
-            for (fx, fy, cx, cy), (x, y) in zip(problem.cameras, origins.tolist(), strict=True)
-        )
-        problem = problem._replace(cameras=(first, second))
     given = [Given(correspondences(p, q, distance), problem)]
     fits: Fits = context.call(lambda: context.resident(Batches).verify(given, criteria).land())[0]
-    if far:
-        from_a, from_b = (np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]]) for x, y in origins)
-        for name, fit in fits.items():
-            to_b = from_b.T if name in EPIPOLAR else np.linalg.inv(from_b)
-            fits[name] = fit._replace(matrix=to_b @ fit.matrix @ from_a)
     return fits, "opengl"
 
 
