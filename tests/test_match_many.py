@@ -142,6 +142,10 @@ def test_cameras_may_have_the_keys_of_the_images():
     there, back = siftgpu.match_many(views, pairs, "essential", cameras=cameras, max_error=1)
     assert len(there.inliers) > 0.9 * len(siftgpu.match(*views.values()))
     np.testing.assert_allclose(there.rotation, back.rotation.T, atol=2e-3)
+    (listed,) = siftgpu.match_many(
+        list(views.values()), [(1, 0)], "essential", cameras=[K, lens], max_error=1
+    )
+    np.testing.assert_array_equal(listed.rotation, back.rotation)
 
 
 @pytest.mark.parametrize("call", ["match", "verify", "nearest"])

@@ -93,7 +93,7 @@ class _ManyPairs:
         )
         guide = options.get("guide")
         self._guide = None if guide is None else guide_of(guide)
-        self._cameras = _camera_lookup(model, options.get("cameras"))
+        self._cameras = _camera_lookup(model, options.get("cameras"), features)
         self._guides_cameras = guide and checked_cameras(guide.model, guide.cameras)
 
     def _look_up(self, key: Any) -> Described:
@@ -147,8 +147,11 @@ class _ManyPairs:
                     yield geometry_of(self._model, fits, matches, self._criteria, (a, b), cameras)
 
 
-def _camera_lookup(model: str | None, cameras: Any) -> Callable[[Any, Any], Cameras | None]:
-    by_index = isinstance(cameras, Sequence | np.ndarray) and len(cameras) != 2
+def _camera_lookup(
+    model: str | None, cameras: Any, features: Collection
+) -> Callable[[Any, Any], Cameras | None]:
+    two_images = isinstance(features, Sequence) and len(features) == 2  # each has its own camera
+    by_index = isinstance(cameras, Sequence | np.ndarray) and (len(cameras) != 2 or two_images)
     if model != "essential" or not (by_index or isinstance(cameras, Mapping)):
         pair = checked_cameras(model, cameras) if model else None
         return lambda first, second: pair
