@@ -81,3 +81,9 @@ def test_a_photo_gains_right_matches(preset):
 
     plain, filtered = (right(siftgpu.match(a, b, local_affine=on)) for on in (False, True))
     assert filtered.sum() > 1.2 * plain.sum() and filtered.mean() > 0.95
+
+
+def test_keypoints_without_scales_are_refused():
+    a, b = (replace(f, keypoints=f.keypoints * np.float32([1, 1, 0, 0])) for f in repeated())
+    with pytest.raises(siftgpu.SiftError, match="needs the keypoints' scales"):
+        siftgpu.match(a, b, local_affine=True)

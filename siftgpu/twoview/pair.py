@@ -24,6 +24,8 @@ def placed_side(features: Described, camera: Camera | None, rules: Rules, why: s
     descriptors = descriptors_of(features)
     if not isinstance(features, Features):
         raise ArgumentError(f"{why} needs positions: pass Features, not arrays")
+    if rules.local_affine and len(features) and not features.scale.any():
+        raise ArgumentError("local_affine needs the keypoints' scales, and these are all 0")
     frames = features.frames if rules.local_affine else None
     return Side.placed(descriptors, undistorted(camera, features.xy), features.scale, frames)
 
