@@ -1,7 +1,7 @@
 """Options: their one declaration, their fingerprint, and what version 0.1.0 stored."""
 
 import pickle
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 import cv2
@@ -37,6 +37,12 @@ def test_pickled_results_open_whole(pickled):
     assert len(siftgpu.match(features, features, guide=geometry)) >= len(geometry.inliers) > 15
     for value in (features, matches, geometry):
         assert all(hasattr(value, each.name) for each in fields(value))
+
+
+def test_a_pickled_report_gains_the_later_fields():
+    report = pickle.loads((Path(__file__).parent / "data" / "report-v1.pickle").read_bytes())
+    values = asdict(report)
+    assert (values["images"], values["pairs"], values["unmatched"]) == (4, 6, [])
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -39,6 +39,10 @@ class Report:
     cameras: list[dict[str, Any]] = field(default_factory=list)  # those in a COLMAP database
     folders: list[str] = field(default_factory=list)  # that the images' names start from
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier version lacks some fields."""
+        vars(self).update(vars(Report()) | state)
+
     def add_image(self, summary: Summary) -> None:
         self.extracted += 1
         self.features += summary.features
