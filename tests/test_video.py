@@ -118,3 +118,28 @@ def test_a_damaged_video_gives_its_good_frames_and_a_warning(capsys):
     result = run(capsys, "extract", "a.avi", "-o", "out", "--fps", 3, "--json", *FLAGS)
     assert (result.status, len(result.json["images"])) == (0, 4)
     assert "a.avi is damaged or cut short: 1 of its frames" in result.errors[-1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cut_file_that_lists_no_frames_gives_a_warning():
+    whole = film("whole.mkv", pan(8), "ffv1")
+    assert len(list(Video(whole).frames())) == 24
+    Path("cut.mkv").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    with pytest.warns(siftgpu.SiftWarning, match=r"cut short: 1\d of its frames"):
+        assert 8 < len(list(Video(Path("cut.mkv")).frames())) < 16
+
+
+@pytest.mark.filterwarnings("error")
+def test_sound_that_outlasts_the_picture_is_no_damage():
+    with av.open("a.mkv", "w") as container:
+        video, audio = container.add_stream("ffv1", rate=9), container.add_stream("flac", rate=8000)
+        video.height, video.width = 72, 96
+        sound = av.AudioFrame.from_ndarray(np.zeros((1, 48_000), np.int16), "s16", "stereo")
+        sound.rate, sound.pts = 8000, 0
+        for stream, frame in (
+            (video, av.VideoFrame.from_ndarray(pan(1)[0], "gray")),
+            (audio, sound),
+        ):
+            container.mux([*stream.encode(frame), *stream.encode()])
+    film = Video(Path("a.mkv"))
+    assert (round(film.seconds), len(list(film.frames()))) == (3, 1)

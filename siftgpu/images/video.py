@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -17,6 +18,7 @@ from siftgpu.errors import FileError, SiftWarning
 from siftgpu.images.headers import shown
 
 _SAMPLED_ROWS = 48  # of each frame, to judge its sharpness by
+_SLACK = 0.5  # seconds by which a whole file's packets may end before its stated duration
 _STEP = 2  # pixels that a difference spans, so that detail counts for more than noise
 
 
@@ -49,10 +51,15 @@ class Video:
         with self._opened() as container:
             stream = container.streams.video[0]
             listed, whole, damaged = stream.frames, 0, 0  # the first is 0 if the file does not tell
-            for packet in container.demux(stream):
+            end = 0.0  # of any stream, since the sound may last longer than the picture
+            for packet in container.demux():
+                if packet.pts is not None and packet.time_base:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if packet.stream is not stream:
+                    continue
                 listed -= packet.is_discard
                 try:
-                    frames = packet.decode()
+                    frames = cast("list[av.VideoFrame]", packet.decode())
                 except av.InvalidDataError:
                     frames, damaged = [], damaged + 1
                 for frame in frames:
@@ -60,6 +67,9 @@ class Video:
                     if not frame.is_corrupt:
                         whole += 1
                         yield frame
+            # Matroska states no number of frames, but unlike some formats an exact duration.
+            if "matroska" in container.format.name and self.seconds > end + _SLACK:
+                listed = whole + round((self.seconds - end) * self.rate)
         if whole and (lost := max(damaged, listed - whole)):
             message = f"{shown(self.path)} is damaged or cut short: {lost} of its frames are lost"
             warnings.warn(message, SiftWarning, stacklevel=2)
