@@ -36,6 +36,8 @@ def listed(text, encoding="utf-8"):
         ("./a/b.jpg .\\été.jpg", ("a/b.jpg", DECOMPOSED)),
         ("a\\b.jpg,c d.jpg", ("a/b.jpg", "c d.jpg")),
         ('"c d.jpg", "a//b.jpg"', ("c d.jpg", "a/b.jpg")),
+        ('"c d.jpg" "e,f.jpg"', ("c d.jpg", "e,f.jpg")),
+        ('a/b.jpg "c d.jpg"', ("a/b.jpg", "c d.jpg")),
         ("e,f.jpg /data/photos/a/b.jpg", ("e,f.jpg", "a/b.jpg")),
         ("#1.jpg \t\t c d.jpg", ("#1.jpg", "c d.jpg")),
     ],

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from siftgpu.errors import FileError, SiftWarning
 
+_BETWEEN_NAMES = r"\s*\t\s*", r'(?<=")[\s,]+|[\s,]+(?=")', r"\s*,\s*", r"\s+"
+
 
 def _plain(name: str) -> str:
     return posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))
@@ -68,10 +70,10 @@ def read_images(path: Path, names: Names) -> set[str]:
 
 
 def read_pairs(path: Path, names: Names, hint: str = "") -> Iterator[tuple[str, str]]:
-    """Two names a line, parted by a tab, by spaces or by a comma."""
+    """Two names a line, parted by a tab, by quotes, by a comma or by spaces."""
     empty = True
     for place, line in _lines(path, names, hint):
-        splits = (re.split(between, line) for between in (r"\s*\t\s*", r"\s*,\s*", r"\s+"))
+        splits = (re.split(between, line) for between in _BETWEEN_NAMES)
         readings = [words for words in splits if len(words) == 2]
         if not readings:
             raise FileError(
