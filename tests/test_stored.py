@@ -124,9 +124,11 @@ def test_a_copied_folder_resumes(format, tmp_path, monkeypatch, capsys):
 def test_a_copy_of_a_released_database_is_told_from_a_second_card(tmp_path, monkeypatch, capsys):
     unpack("v1", tmp_path, monkeypatch)
     before = results(LEDGERS["colmap"])
+    cameras = query(LEDGERS["colmap"], "SELECT * FROM cameras")
     photo(Path("card/0.jpg"), seed=5)
     assert "name is taken" in run(capsys, "colmap", "card", JOBS["colmap"]).errors[0]
     assert results(LEDGERS["colmap"]) == before
     report = run(capsys, "colmap", "images", JOBS["colmap"], "--json").json
     assert (report["extracted"], report["failed"]) == (2, [])
+    assert query(LEDGERS["colmap"], "SELECT * FROM cameras") == cameras  # so its pairs can stay
     assert query(LEDGERS["colmap"], "SELECT count(*) FROM pose_priors") == [(2,)]

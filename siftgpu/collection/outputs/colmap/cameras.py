@@ -145,6 +145,9 @@ class Cameras:
                 return Choice(camera, None, rule.text())
             self._groups.setdefault(group, camera)
             return Choice(camera, group, rule.text())
+        if rule.text() == options and _is_released(before):  # only the group's wording is new
+            row = self.row(camera)
+            before = group if (row.width, row.height) == size else before
         if group != before:
             camera = self._groups.get(group) or self._add(rule, exif, size)
         shared = {"single": "the single camera", "folder": "its folder's camera"}
@@ -302,6 +305,11 @@ class Cameras:
                 }
             )
         return records
+
+
+def _is_released(group: str | None) -> bool:
+    """The first release's groups were "single", or a lens or name and a size."""
+    return group is not None and (group == "single" or len(json.loads(group)) == 2)
 
 
 def _first_params(model: str, focal: float, size: Size) -> bytes:
