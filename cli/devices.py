@@ -19,12 +19,18 @@ from .options import json_option
 def command(check: bool, as_json: bool) -> int:
     """List the devices that can run siftgpu."""
     from siftgpu import selftest
+    from siftgpu.cuda.starting import fast_path
+    from siftgpu.gl.discovery import open_device
 
     records, status = [], 0
     for device in siftgpu.devices():
         record = asdict(device)
         kind = "software renderer" if device.software else "GPU"
         line = f"{device.index}: {device.name} ({kind}, {device.backend}, OpenGL {device.version})"
+        path = fast_path(open_device(device.index))
+        record["cuda"], record["cuda_obstacle"] = bool(path.ready()), path.obstacle()
+        if path.is_possible:
+            line += ", with CUDA" if record["cuda"] else f", without CUDA: {path.obstacle()}"
         if check:
             try:
                 selftest.check(device.index)

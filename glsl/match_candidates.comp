@@ -1,5 +1,6 @@
 // match_candidates.comp: the ratio test and, if asked for, the cross-check.
-// Dispatch: one thread for each row of one pair.
+// Dispatch: one thread for each row of one pair. If GATHERED, the lists are those of a whole
+//           batch, and there is a row of groups for each of its pairs[].
 // Reads:    rows[], columns[]; if PLACED, both images' places.
 // Writes:   the pair's part of choices[]; if PLACED, of points[] and details[] too.
 // With LOCAL_AFFINE no row is kept yet. Those that pass compete to be seeds[], and those that fail
@@ -11,9 +12,29 @@
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 7) writeonly buffer Choices { Choice choices[]; };
-uniform uint row_count, most_squared_distance;
+uniform uint most_squared_distance;
 uniform bool cross_check;
 uniform uvec2 ratio_squared;  // as a fraction
+
+struct Gathered {
+    uint top;   // the pair's first row in the lists
+    uint left;  // and its first column
+    uint row_count;
+    vec4 bounds;
+};
+
+#if GATHERED
+layout(std430, binding = 8) readonly buffer Pairs { Gathered pairs[]; };
+#define PAIR pairs[gl_WorkGroupID.y]
+#define GROUP gl_WorkGroupID.x
+#define FIRST_SEED (gl_WorkGroupID.y * SEED_STRIDE)
+#else
+uniform uint row_count;
+uniform vec4 bounds;  // of the first image's features: the least x and y, then the width and height
+#define PAIR Gathered(0u, 0u, row_count, bounds)
+#define GROUP group_index()
+#define FIRST_SEED 0u
+#endif
 
 #if PLACED
 layout(std430, binding = 0) writeonly buffer Points { vec4 points[]; };
@@ -25,11 +46,10 @@ uniform float stationary;  // a match that moves no further is dropped; negative
 
 #if LOCAL_AFFINE
 layout(std430, binding = 6) buffer Seeds { uint seeds[]; };
-uniform vec4 bounds;  // of the first image's features: the least x and y, then the width and height
 
 void offer_seed(uint row, vec2 xy, float ratio) {
-    uvec2 cell = min(uvec2(max((xy - bounds.xy) / bounds.zw, 0.0) * float(SEED_GRID)), SEED_GRID - 1u);
-    atomicMin(seeds[cell.y * SEED_GRID + cell.x], uint(1022.0 * ratio) << SEED_ROW_BITS | row);
+    uvec2 cell = min(uvec2(max((xy - PAIR.bounds.xy) / PAIR.bounds.zw, 0.0) * float(SEED_GRID)), SEED_GRID - 1u);
+    atomicMin(seeds[FIRST_SEED + cell.y * SEED_GRID + cell.x], uint(1022.0 * ratio) << SEED_ROW_BITS | row);
 }
 #endif
 
@@ -47,19 +67,19 @@ vec2 turn_between(vec4 from, vec4 to) {
 }
 
 void main() {
-    uint row = group_index() * 256u + gl_LocalInvocationIndex;
-    if (row >= row_count) return;
+    uint own_row = GROUP * 256u + gl_LocalInvocationIndex, row = PAIR.top + own_row;
+    if (own_row >= PAIR.row_count) return;
     uvec4 keys = rows[row];
     uint nearest = keys.x >> 9, second = keys.w >> 9;
     bool candidate = nearest < second && nearest <= most_squared_distance;
     uint column = candidate ? keys.x & 511u | (keys.y & 511u) << 9 | (keys.z & 511u) << 18 : 0u;
     if (cross_check) {
-        uvec2 theirs = columns[column] >> 9;
+        uvec2 theirs = columns[PAIR.left + column] >> 9;
         candidate = candidate && theirs.x == nearest && nearest < theirs.y;
         second = min(second, theirs.y);
     }
 #if PLACED
-    Place a = first_places[row], b = second_places[column];
+    Place a = first_places[row], b = second_places[PAIR.left + column];
     candidate = candidate && distance(a.xy, b.xy) > stationary;
     float ratio = float(nearest) / float(max(second, 1u));
     points[row] = candidate ? vec4(a.xy, b.xy) : vec4(NOWHERE);
@@ -68,7 +88,7 @@ void main() {
     bool passes = candidate && passes_ratio(nearest, second);
     float square = passes ? float(nearest) : -max(float(nearest), 1e-30);
 #if LOCAL_AFFINE
-    if (passes) offer_seed(row, a.xy, ratio);
+    if (passes) offer_seed(own_row, a.xy, ratio);
     passes = false;
 #endif
     choices[row] = Choice(passes ? column | KEPT : column, square);

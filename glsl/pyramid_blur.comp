@@ -8,6 +8,7 @@
 // its value does not depend on where tiles begin.
 #include "extract_bands.glsl"
 #include "extract_plan.glsl"
+#include "pyramid_stack.glsl"
 
 layout(local_size_x = THREADS) in;
 layout(r32f, binding = 0) writeonly uniform image2DArray target;
@@ -41,7 +42,7 @@ void filter_rows(uint task, ivec2 first, ivec2 corner, int width) {
     vec2 from = vec2(corner + first), window[last + 2];
     vec4 four;
 #define READ_COLUMNS(i) \
-    four = quad(vec2(from.x + float(i), from.y), layers.x); window[i] = four.xz; window[i + 1] = four.yw;
+    four = quad(vec2(from.x + float(i), from.y), OWN_LAYER(layers.x)); window[i] = four.xz; window[i + 1] = four.yw;
     EACH_COLUMN_PAIR(READ_COLUMNS)
     REPEAT_EDGES(EACH_COLUMN)
 #define Sum vec2
@@ -57,7 +58,7 @@ void filter_columns(uint task, int top, int height, ivec2 start, Octave octave) 
     const int last = INPUTS(RUN_HEIGHT) - 1;
     int first = place.y / UP * DOWN, low = -top - first, high = low + height - 1;
     int inside = start.x + place.x < octave.size.x ? octave.size.y - start.y - place.y : 0;
-    ivec3 to = ivec3(octave.corner + start + place, layers.y);
+    ivec3 to = ivec3(octave.corner + start + place, OWN_LAYER(layers.y));
     float window[last + 1];
 #define READ_ROW(i) window[i] = rows[first + i][place.x];
     EACH_ROW(READ_ROW)

@@ -6,6 +6,7 @@ The top-left pixel's centre is (0, 0), x runs right and y down, in the full-size
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from siftgpu.errors import ArgumentError
 
 Floats = NDArray[np.float32]
 DESCRIPTOR_SIZE = 128
+_ARRAYS = "keypoints", "descriptors", "response", "sign", "affine"
 
 
 def _rows(index: Any) -> Any:
@@ -78,21 +80,25 @@ class Features:
         """(N, 2, 2): maps the unit circle onto each feature, and (1, 0) along its angle."""
         if self.affine is not None:
             return self.affine
-        cos, sin = self.scale * np.cos(self.angle), self.scale * np.sin(self.angle)
+        scale, angle = np.asarray(self.keypoints)[:, 2:].T
+        cos, sin = scale * np.cos(angle), scale * np.sin(angle)
         return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
 
     def __len__(self) -> int:
         return len(self.keypoints)
 
     def __getitem__(self, index: Any) -> Features:
-        """The features at an index, slice, index array or boolean mask, as a copy."""
+        """The features at an index, slice, index array or boolean mask, as a copy on the host."""
         rows = _rows(index)
-        picked = {
-            name: array[rows].copy()
-            for name in ("keypoints", "descriptors", "response", "sign", "affine")
-            if (array := getattr(self, name)) is not None
-        }
-        return replace(self, options=dict(self.options), **picked)
+        return self._converted(lambda array: np.asanyarray(array)[rows].copy())
+
+    def to_host(self) -> Features:
+        """With NumPy's arrays in place of those that `on_device` left on the GPU."""
+        return self if isinstance(self.keypoints, np.ndarray) else self._converted(np.asarray)
+
+    def _converted(self, convert: Callable[[Any], Any]) -> Features:
+        arrays = {n: convert(array) for n in _ARRAYS if (array := getattr(self, n)) is not None}
+        return replace(self, options=dict(self.options), **arrays)
 
     def __repr__(self) -> str:
         image = " in {}x{}".format(*self.image_size) if self.image_size else ""
@@ -103,7 +109,7 @@ class Features:
         """Write a file, whole or not at all. The format is `npz` unless the suffix tells."""
         from siftgpu.formats import save
 
-        save(self, path, format)
+        save(self.to_host(), path, format)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

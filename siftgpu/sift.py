@@ -13,15 +13,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from siftgpu.config import DEFAULT_PRESET, Config, Options, make_config
+from siftgpu.cuda.arrays import CudaArray
 from siftgpu.errors import ArgumentError, ContextLostError, SiftError
+from siftgpu.extraction.batches import in_stacks, like_frames
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.extraction.stacks import Stacks
 from siftgpu.extraction.streaming import Input, stream
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import any_is_open, open_device
 from siftgpu.gl.thread import is_forked_child
 from siftgpu.images import ImageSource
+from siftgpu.images.tensors import as_array, is_tensor
 
 Masks = Iterable["ImageSource | None"] | None
 
@@ -65,14 +69,22 @@ class Sift:
         return self._used
 
     def extract(
-        self, image: ImageSource, mask: ImageSource | None = None, *, bgr: bool = False
+        self,
+        image: ImageSource,
+        mask: ImageSource | None = None,
+        *,
+        bgr: bool = False,
+        on_device: bool = False,
     ) -> Features:
-        """The features of a file, array or PIL image. There are none where the mask is zero."""
+        """The features of a file, array, tensor or PIL image; none where the mask is zero.
+
+        With `on_device` their arrays stay in CUDA's memory, and are taken from there by DLPack.
+        """
         if not any_is_open() and isinstance(image, str | os.PathLike):
             # A stream opens the device while it decodes the file.
-            (features,) = self.extract_many([image], [mask], bgr=bgr)
+            (features,) = self.extract_many([image], [mask], bgr=bgr, on_device=on_device)
             return features
-        return Extraction(self._config, image, mask, bgr).finish(self._context())
+        return Extraction(self._config, image, mask, bgr, on_device).finish(self._context())
 
     @overload
     def extract_many(
@@ -81,6 +93,7 @@ class Sift:
         masks: Masks = None,
         *,
         bgr: bool = False,
+        on_device: bool = False,
         return_errors: Literal[False] = False,
     ) -> Iterator[Features]: ...
 
@@ -91,6 +104,7 @@ class Sift:
         masks: Masks = None,
         *,
         bgr: bool = False,
+        on_device: bool = False,
         return_errors: bool,
     ) -> Iterator[Features | SiftError]: ...
 
@@ -100,24 +114,31 @@ class Sift:
         masks: Masks = None,
         *,
         bgr: bool = False,
+        on_device: bool = False,
         return_errors: bool = False,
     ) -> Iterator[Features | SiftError]:
         """As `extract` for each image: lazily, in order, with reading and computing overlapped.
 
         A bad input raises in its turn or, with `return_errors`, yields its error instead.
+        The images may be one array or tensor of (N, C, H, W), (N, H, W, C) or (N, H, W).
         """
+        if is_tensor(images):
+            images = as_array(images, "a batch")
         if isinstance(images, str | os.PathLike):
             raise ArgumentError(f"extract_many takes several images, not the one path {images}")
         if not isinstance(images, Iterable):
             raise ArgumentError(f"extract_many takes several images, not {type(images).__name__}")
-        if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] <= 4:
+        if isinstance(images, np.ndarray | CudaArray) and images.ndim == 3 and images.shape[2] <= 4:
             raise ArgumentError(f"extract_many takes several images, not one of {images.shape}")
 
         def read(image: ImageSource, mask: ImageSource | None) -> Extraction:
-            return Extraction(self._config, image, mask, bgr)
+            return Extraction(self._config, image, mask, bgr, on_device)
 
         overlap = self._config.max_memory is None  # a second image in flight would add to it
-        results = stream(self._context, read, _with_masks(images, masks), overlap=overlap)
+        if overlap and masks is None and (frames := like_frames(images)):
+            results = in_stacks(self._context, read, frames)
+        else:
+            results = stream(self._context, read, _with_masks(images, masks), overlap=overlap)
         with closing(results):
             for result in results:
                 if isinstance(result, SiftError) and not return_errors:
@@ -142,6 +163,7 @@ class Sift:
             run = context.call if context.can_wait() else context.post
             with suppress(ContextLostError):  # the storage went with it
                 run(lambda: context.resident(Pipeline).buffers.release())
+                run(lambda: context.resident(Stacks).release())
 
     def __enter__(self) -> Self:
         return self
@@ -158,8 +180,9 @@ def extract(
     mask: ImageSource | None = None,
     *,
     bgr: bool = False,
+    on_device: bool = False,
     preset: str = DEFAULT_PRESET,
     **options: Unpack[Options],
 ) -> Features:
     """The features of one image. Any option of `Sift` may follow."""
-    return Sift(preset, **options).extract(image, mask, bgr=bgr)
+    return Sift(preset, **options).extract(image, mask, bgr=bgr, on_device=on_device)

@@ -80,6 +80,10 @@ class Watcher:
         if offset % 256:
             MISSING.append(f"a block is bound at {offset}, which not every driver allows")
 
+    def BindBuffersRange(self, target, first, count, *columns):
+        for point, place in enumerate(zip(*columns, strict=True), first):
+            self.BindBufferRange(target, point, *place)
+
     def BindTexture(self, target, name):
         self.bound["sampler"] = ("texture", name), *WHOLE
 

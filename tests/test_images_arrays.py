@@ -93,7 +93,7 @@ def test_channel_order():
         (np.zeros(9), r"not \(9,\)"),
         (np.zeros((0, 9)), r"not \(0, 9\)"),
         (np.zeros((9, 9, 5)), r"not \(9, 9, 5\)$"),
-        (np.zeros((3, 9, 9)), r"not \(3, 9, 9\); use np.moveaxis"),
+        (np.zeros((5, 9, 9)), r"first or last, not \(5, 9, 9\)"),
         (np.zeros((2, 9, 9, 3)), r"not \(2, 9, 9, 3\)"),
         (np.zeros((9, 9), complex), "complex128"),
         (np.zeros((9, 9), object), "dtype object"),

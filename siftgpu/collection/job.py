@@ -25,6 +25,7 @@ from siftgpu.collection.settings import resolve
 from siftgpu.collection.sources import Failure, some_of
 from siftgpu.collection.values import Pair
 from siftgpu.config import Config
+from siftgpu.cuda import starting
 from siftgpu.errors import ArgumentError, FileError, SiftWarning
 from siftgpu.host.options import declared, refuse_unknown
 
@@ -123,7 +124,7 @@ class Job:
 
     def _fill(self, ledger: Ledger) -> Iterator[Pair]:
         """Gives this run's pairs."""
-        report, bridges = self._report, list[Pair]()
+        report, bridges, before = self._report, list[Pair](), starting.done.copy()
         with report.stage("extract"):
             if self._methods != ["none"] or self._files:
                 self._workers.expect(ledger.settings.pairs, ledger.verifies)
@@ -144,6 +145,7 @@ class Job:
             report.pairs += len(bridges)
             report.bridges = len(bridges)
             ledger.finish_pairs()
+        report.cuda = {kind: starting.done[kind] - before[kind] for kind in ("pairs", "photos")}
         return chain(chosen(), bridges)
 
     def _extract(self, ledger: Ledger) -> set[str]:

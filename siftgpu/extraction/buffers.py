@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from siftgpu.config import Config
+from siftgpu.cuda.sharing import SharedBuffer
 from siftgpu.errors import OutOfMemoryError
 from siftgpu.extraction.plan import PassPlan
 from siftgpu.gl.commands import Commands
@@ -25,10 +26,15 @@ class Slot:
     output: HostBuffer
     recorded: dict[PassPlan, tuple[Commands, bool]] = field(default_factory=dict)
     generation: int = -1  # of the `PassBuffers` that the commands name
+    shared: SharedBuffer | None = None  # made when CUDA first needs it: an output, then an input
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.input, self.output, *([self.shared] if self.shared else [])]
 
     def close(self) -> None:
-        self.input.close()
-        self.output.close()
+        for buffer in self.buffers:
+            buffer.close()
 
 
 class PassBuffers:
@@ -48,7 +54,7 @@ class PassBuffers:
 
     @property
     def bytes_held(self) -> int:
-        slots = [buffer for s in (*self._spare, *self._busy) for buffer in (s.input, s.output)]
+        slots = [buffer for s in (*self._spare, *self._busy) for buffer in s.buffers]
         return sum(each.size for each in (self.texture, *self.named.values(), *slots) if each)
 
     def allowance(self, config: Config) -> float:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from siftgpu.config import Config
-from siftgpu.errors import OutOfMemoryError
+from siftgpu.cuda.arrays import CudaArray
+from siftgpu.cuda.starting import fast_path
+from siftgpu.errors import DeviceError, OutOfMemoryError
 from siftgpu.extraction.atlas import octave_range
 from siftgpu.extraction.given_keypoints import GivenKeypoints, checked_keypoints
 from siftgpu.extraction.passes import FeatureArrays, HostFeatures, download
@@ -30,11 +33,11 @@ def _shrunk(image: Image, max_size: int | None) -> Image:
     import cv2
 
     size = [max(round(side * max_size / max(image.size)), 1) for side in image.size]
-    pixels = image.pixels
+    pixels = full = np.asarray(image.pixels)
     if image.clip:  # first, or a hot pixel would stain its surroundings
         pixels = np.empty(pixels.shape[:2], np.float32)
         for rows in strips(pixels):
-            pixels[rows] = luma(image.pixels[rows], image.bgr).clip(image.black, image.white)
+            pixels[rows] = luma(full[rows], image.bgr).clip(image.black, image.white)
     return replace(image, pixels=cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
 
 
@@ -52,9 +55,14 @@ class Extraction:
 
     @delays_exit
     def __init__(
-        self, config: Config, source: ImageSource, mask: ImageSource | None, bgr: bool
+        self,
+        config: Config,
+        source: ImageSource,
+        mask: ImageSource | None,
+        bgr: bool,
+        on_device: bool = False,
     ) -> None:
-        image = read_input(source, config, mask, bgr=bgr)
+        image = read_input(source, config, mask, bgr=bgr, cuda=True)
         self._full_size, self.decoded_bytes = image.size, image.pixels.nbytes
         allowed = image.mask
         image = _shrunk(image, config.max_size)
@@ -63,16 +71,38 @@ class Extraction:
         self.prepared = PreparedImage(
             config, image, octave_range(self._size, config), allowed, enlarge
         )
+        self._on_device = on_device
+        self._wants_cuda = on_device or isinstance(image.pixels, CudaArray)
         self._submission: Submission | None = None
         self._submitting: Posted[None] | None = None
         self._collecting: Posted[HostFeatures] | None = None
         self._result: tuple[HostFeatures, int] | None = None
+
+    def meet_cuda(self, context: Context) -> None:
+        """Settle what stays on the GPU. Pixels on another device go through the host."""
+        if not self._wants_cuda:
+            return
+        path, image = fast_path(context), self.prepared.image
+        if not (gpu := path.ready()) and self._on_device:
+            raise DeviceError(f"on_device needs CUDA on {context.traits.name}: {path.obstacle()}")
+        if isinstance(image.pixels, CudaArray) and image.pixels.gpu is not gpu:
+            image = replace(image, pixels=np.asarray(image.pixels))
+        stays = self._on_device and self._size == self._full_size  # the host scales positions
+        self.prepared = self.prepared._replace(image=image, on_device=stays)
+        self._wants_cuda = False
+
+    def is_plain(self, pixels: Any) -> bool:
+        """Whether the device is to search the caller's pixels as they are, and all of them."""
+        own = self.prepared.image.pixels
+        same = (type(own), own.shape, own.dtype) == (type(pixels), pixels.shape, pixels.dtype)
+        return same and self.prepared.mask is None and bool(self.prepared.octaves)
 
     def start(self, context: Context, previous: Extraction | None) -> None:
         """Once this returns, the caller's arrays are no longer needed.
 
         The `previous` image is read back next, while the device works on this one.
         """
+        self.meet_cuda(context)
         if not self.prepared.octaves:
             return
         inputs = self.prepared.whole()
@@ -119,10 +149,18 @@ class Extraction:
         if not context.lost:  # or all is gone already
             context.post(give_back)
 
-    def finish(self, context: Context) -> Features:
-        return self._features(context, *self._result or self._compute(context))
+    def finish(self, context: Context, found: HostFeatures | None = None) -> Features:
+        """`found` is what a stack has found in this frame, or in a like one."""
+        result = (found, 1) if found else self._result or self._compute(context)
+        features = self._features(context, *result)
+        if self._on_device and isinstance(features.keypoints, np.ndarray):
+            gpu = fast_path(context).gpu
+            assert gpu
+            return features._converted(partial(CudaArray.uploaded, gpu))
+        return features
 
     def _compute(self, context: Context) -> tuple[HostFeatures, int]:
+        self.meet_cuda(context)
         if not self.prepared.octaves:
             return _nothing(self.prepared.config), 1
         self._collect(context)
@@ -146,8 +184,8 @@ class Extraction:
         return Features(
             keypoints,
             found.descriptors,
-            response=np.abs(found.response),
-            sign=np.sign(found.response).astype(np.int8),
+            response=np.abs(found.response) if found.sign is None else found.response,
+            sign=np.sign(found.response).astype(np.int8) if found.sign is None else found.sign,
             affine=frames,
             image_size=self._full_size,
             normalization=config.normalization,

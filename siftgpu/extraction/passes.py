@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from siftgpu.config import Config
+from siftgpu.cuda.sharing import SharedBuffer, deliver
 from siftgpu.extraction.atlas import Pair, Region
 from siftgpu.gl.arrays import DeviceArray
 from siftgpu.images.image import Image
@@ -39,6 +40,7 @@ class PassInput(NamedTuple):
     has_angles: bool = False  # the given keypoints do
     ranked: bool = False  # yield what is needed to merge tiles
     upright_angle: float = 0.0
+    on_device: bool = False  # the results are to stay in CUDA's memory
 
 
 class FeatureArrays(NamedTuple, Generic[Array]):
@@ -52,6 +54,7 @@ class FeatureArrays(NamedTuple, Generic[Array]):
     exported: Array | None = None  # the first level of the octave after the searched ones
     uncapped: int = 0
     fell_back: bool = False
+    sign: Array | None = None  # if it has been taken from the response already
 
 
 DeviceFeatures: TypeAlias = FeatureArrays[DeviceArray]
@@ -59,5 +62,9 @@ HostFeatures: TypeAlias = FeatureArrays[NDArray[Any]]
 
 
 def download(found: DeviceFeatures) -> HostFeatures:
+    """The results leave their slot: for the host or, if CUDA shares it, for CUDA's own memory."""
+    if type(found.keypoints.buffer) is SharedBuffer:
+        arrays = deliver(found.keypoints, found.response, found.descriptors, found.frames)
+        return FeatureArrays(**arrays, uncapped=found.uncapped, fell_back=found.fell_back)
     values: Any = [each.download() if type(each) is DeviceArray else each for each in found]
     return FeatureArrays._make(values)

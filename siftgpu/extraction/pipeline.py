@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from siftgpu.config import Config
+from siftgpu.cuda.sharing import SharedBuffer
 from siftgpu.errors import ContextLostError, ShaderError, SiftWarning
 from siftgpu.extraction.atlas import Region, octave_range
 from siftgpu.extraction.buffers import PassBuffers, Slot
@@ -99,8 +100,9 @@ class Submission:
                 return None
             count = header["feature_count"]
             uncapped = header["uncapped_count"] if plan.capped else count
+        place = self.slot.shared if plan.to_cuda and self.slot.shared else output
         arrays = {
-            name: DeviceArray(output, offset, (count, *row), dtype)
+            name: DeviceArray(place, offset, (count, *row), dtype)
             for name, (row, dtype, offset) in plan.results.items()
         }
         if plan.region.exports:
@@ -110,7 +112,10 @@ class Submission:
 
     def image(self) -> Image:
         """The image as it was submitted, whatever has become of the caller's array since."""
-        pixels = self._image.pixels
+        pixels, slot = self._image.pixels, self.slot
+        if self.plan.from_cuda and slot.shared:
+            copy = slot.shared.read(pixels.shape, pixels.dtype, slot.output.size)
+            return replace(self._image, pixels=copy)
         return replace(self._image, pixels=self.slot.input.read(pixels.shape, pixels.dtype))
 
     def _wait(self) -> None:
@@ -194,6 +199,14 @@ class Pipeline:
         blocks: dict[str, Block] = dict(buffers.named)
         blocks |= {name: slot.input.part(*part) for name, part in plan.input_parts.items()}
         blocks |= {name: slot.output.part(*part) for name, part in plan.output_parts.items()}
+        if plan.from_cuda or plan.to_cuda:
+            size = slot.output.size + slot.input.size
+            slot.shared = shared = slot.shared or SharedBuffer(self.context, size)
+            if plan.from_cuda:
+                blocks["pixels"] = shared.part(slot.output.size, plan.input_parts["pixels"][1])
+            if plan.to_cuda:
+                parts = plan.output_parts.items()
+                blocks |= {name: shared.part(*part) for name, part in parts if name != "header"}
         return Recording(plan, self._shaders, commands, blocks)
 
     def _upload(self, inputs: PassInput, plan: PassPlan, slot: Slot) -> None:
@@ -203,7 +216,13 @@ class Pipeline:
         if values != buffers.uniforms:
             buffers.named["uniforms"].write(np.frombuffer(values, np.uint8))
             buffers.uniforms = values
-        slot.input.write(inputs.image.pixels)
+        pixels: Any = inputs.image.pixels
+        if plan.from_cuda and slot.shared:
+            pixels.pack_into(slot.shared.address + slot.output.size)
+        else:
+            slot.input.write(pixels)
+        if slot.shared and (plan.from_cuda or plan.to_cuda):
+            slot.shared.gpu.wait()  # also for the copy of the slot's last results
         if inputs.mask:
             slot.input.write(inputs.mask.bits, plan.input_parts["mask"][0])
         if inputs.given is not None:

@@ -47,6 +47,8 @@ class PassPlan:
     given: int | None = None  # room for keypoints to describe; None to detect them
     has_angles: bool = False
     ranked: bool = False
+    from_cuda: bool = False  # the pixels lie in memory that CUDA shares
+    to_cuda: bool = False  # so do the results, but for their header
 
     @staticmethod
     def of(inputs: PassInput, density: Density) -> PassPlan:
@@ -60,6 +62,7 @@ class PassPlan:
                 inputs.has_angles,
                 inputs.ranked,
             ),
+            *(not isinstance(pixels, np.ndarray), inputs.on_device),
         )
 
     @cached_property

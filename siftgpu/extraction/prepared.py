@@ -26,6 +26,7 @@ class PreparedImage(NamedTuple):
     mask: NDArray[np.bool_] | None = None  # at full size
     enlarge: tuple[float, float] = (1.0, 1.0)
     given: GivenKeypoints | None = None
+    on_device: bool = False  # the results of a whole pass are to stay there
 
     def pass_input(self, region: Region, source: Image, *, ranked: bool) -> PassInput:
         """`source` is the image, or the level that an earlier round of tiles has exported."""
@@ -43,7 +44,8 @@ class PreparedImage(NamedTuple):
 
     def whole(self) -> PassInput:
         region = Region.whole(self.image.size, self.octaves)
-        return self.pass_input(region, self.image, ranked=False)
+        inputs = self.pass_input(region, self.image, ranked=False)
+        return inputs._replace(on_device=True) if self.on_device else inputs
 
     def _upright_angle(self) -> float:
         if not self.config.upright or self.config.tuning.upright_as_stored:

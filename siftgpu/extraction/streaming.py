@@ -17,6 +17,7 @@ from siftgpu.gl.context import Context
 from siftgpu.host.copying import busy
 from siftgpu.host.ordered import OrderedQueue, cores
 from siftgpu.images import ImageSource
+from siftgpu.images.tensors import is_tensor
 
 Input = tuple[ImageSource, "ImageSource | None"]  # an image and its mask
 Reader = Callable[[ImageSource, "ImageSource | None"], Extraction]
@@ -41,7 +42,8 @@ def _read_ahead(
     ahead = 1  # until an image's size is known
     with OrderedQueue[Extraction | SiftError](decoders, "siftgpu-decode", wait=False) as decoding:
         for image, mask in inputs:
-            is_file = isinstance(image, str | os.PathLike)
+            # Another library's mask is read on this thread, whose stream may still be writing it.
+            is_file = isinstance(image, str | os.PathLike) and not is_tensor(mask)
             if is_file:
                 if isinstance(mask, np.ndarray):
                     mask = mask.copy()  # its producer may reuse it meanwhile

@@ -21,9 +21,11 @@ COMPILE_STATUS = 0x8B81
 COMPUTE_SHADER = 0x91B9
 CONTEXT_LOST = 0x0507
 COPY_WRITE_BUFFER = 0x8F37
+DEVICE_UUID_EXT = 0x9597
 DYNAMIC_COPY = 0x88EA
 EXTENSIONS = 0x1F03
 GPU_MEMORY_INFO_CURRENT_AVAILABLE_VIDMEM_NVX = 0x9049
+HANDLE_TYPE_OPAQUE_FD_EXT = 0x9586
 LINK_STATUS = 0x8B82
 LOCATION = 0x930E
 MAP_COHERENT_BIT = 0x0080
@@ -85,17 +87,21 @@ _SIGNATURES = {
     "AttachShader": "-uu",
     "BindBuffer": "-uu",
     "BindBufferRange": "-uuuzz",
+    "BindBuffersRange": "-uuippp",
     "BindImageTexture": "-uuibiuu",
     "BindTexture": "-uu",
     "BufferData": "-uzpu",
     "BufferStorage": "-uzpu",
+    "BufferStorageMemEXT": "-uzuq",
     "BufferSubData": "-uzzp",
     "ClearBufferSubData": "-uuzzuup",
     "ClientWaitSync": "upuq",
     "CompileShader": "-u",
+    "CreateMemoryObjectsEXT": "-ip",
     "CreateProgram": "u",
     "CreateShader": "uu",
     "DeleteBuffers": "-ip",
+    "DeleteMemoryObjectsEXT": "-ip",
     "DeleteProgram": "-u",
     "DeleteQueries": "-ip",
     "DeleteShader": "-u",
@@ -124,6 +130,8 @@ _SIGNATURES = {
     "GetShaderiv": "-uup",
     "GetString": "su",
     "GetStringi": "suu",
+    "GetUnsignedBytei_vEXT": "-uup",
+    "ImportMemoryFdEXT": "-uqui",
     "LinkProgram": "-u",
     "MapBufferRange": "puzzu",
     "MaxShaderCompilerThreadsARB": "-u",
@@ -132,6 +140,7 @@ _SIGNATURES = {
     "ShaderSource": "-uipp",
     "TexParameteri": "-uui",
     "TexStorage3D": "-uiuiii",
+    "TextureView": "-uuuuuuuu",
     "UseProgram": "-u",
     **_UNIFORM_SIGNATURES,
 }
@@ -144,6 +153,7 @@ else:
 # hundred of them, and regaining the lock from a busy thread takes 5 ms each time.
 _QUICK = {
     *("BindBuffer", "BindBufferRange", "BindImageTexture", "BindTexture", "ClearBufferSubData"),
+    "BindBuffersRange",
     *("DeleteSync", "DispatchCompute", "FenceSync", "Flush", "GetError", "MemoryBarrier"),
     *("GetGraphicsResetStatus", "GetGraphicsResetStatusARB", "UseProgram", *_UNIFORM_SIGNATURES),
 }

@@ -9,7 +9,7 @@ from typing import Any
 from siftgpu.gl import api
 from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.program import Program
-from siftgpu.gl.resources import Buffer, Range, TextureArray
+from siftgpu.gl.resources import Buffer, LayerView, Range, TextureArray
 
 # Barriers, named after what later commands read of a dispatch's writes.
 PIXELS = api.TEXTURE_FETCH_BARRIER_BIT | api.SHADER_IMAGE_ACCESS_BARRIER_BIT
@@ -59,10 +59,30 @@ class Commands:
         self._add(self._gl.BindTexture, api.TEXTURE_2D_ARRAY, texture.name)
         self._add(self._gl.BindImageTexture, 0, texture.name, 0, 1, 0, api.WRITE_ONLY, api.R32F)
 
+    def use_layers(self, view: LayerView) -> None:
+        """Bind them to sampler 0 in place of the whole texture."""
+        self._add(self._gl.BindTexture, api.TEXTURE_2D_ARRAY, view.name)
+
+    def bind_at_once(self, program: Program, parts: Mapping[str, Range]) -> None:
+        """One call in place of those that `dispatch` would make. Needs `Traits.binds_many`."""
+        by_point = {point: parts[name] for name, point in program.bindings.items()}
+        points = range(min(by_point), max(by_point) + 1)
+        ranges = [by_point.get(point, by_point[points.start]) for point in points]
+        where = [(each.buffer.name, each.offset, each.size) for each in ranges]
+        for point, place in zip(points, where, strict=True):
+            self._bound[point] = api.SHADER_STORAGE_BUFFER, point, *place
+        kinds: tuple[Any, ...] = ctypes.c_uint, ctypes.c_ssize_t, ctypes.c_ssize_t
+        arrays = (
+            (kind * len(points))(*column) for kind, *column in zip(kinds, *where, strict=True)
+        )
+        self._add(
+            self._gl.BindBuffersRange, api.SHADER_STORAGE_BUFFER, points.start, len(points), *arrays
+        )
+
     def dispatch(
         self,
         program: Program,
-        groups: tuple[int, int],
+        groups: tuple[int, int] | tuple[int, int, int],
         *,
         then: int,
         arguments: Arguments | None = None,
@@ -82,7 +102,7 @@ class Commands:
             value = (arguments or {})[name]
             components = value if isinstance(value, tuple) else (value,)
             self._set((program, name), getattr(gl, setter), location, *components)
-        self._add(gl.DispatchCompute, *groups, 1)
+        self._add(gl.DispatchCompute, *(*groups, 1)[:3])
         self.dispatches += 1
         if not gl.queues:  # a software renderer has now done the work, which may have taken long
             self._add(gl.checkpoint)

@@ -32,7 +32,17 @@ class Traits:
     max_texture_side: int
     max_block_bytes: int  # of one storage buffer, as a program sees it
     maps_persistently: bool  # ARB_buffer_storage
+    binds_many: bool  # ARB_multi_bind
     free_memory_query: int | None  # asks for the free kibibytes, where the driver tells
+    cuda_uuid: bytes | None  # of an NVIDIA GPU that can import CUDA's memory
+
+
+def _cuda_uuid(gl: api.Api, extensions: set[bytes]) -> bytes | None:
+    if not {b"GL_EXT_memory_object_fd", b"GL_NV_gpu_shader5"} <= extensions:
+        return None
+    uuid = ctypes.create_string_buffer(16)
+    gl.GetUnsignedBytei_vEXT(api.DEVICE_UUID_EXT, 0, uuid)
+    return uuid.raw
 
 
 def _read_traits(gl: api.Api) -> Traits:
@@ -59,7 +69,9 @@ def _read_traits(gl: api.Api) -> Traits:
         max_texture_side=gl.integer(api.MAX_TEXTURE_SIZE),
         max_block_bytes=min(gl.integer(api.MAX_SHADER_STORAGE_BLOCK_SIZE), 2**31 - 1),
         maps_persistently=b"GL_ARB_buffer_storage" in extensions and not portable,
+        binds_many=b"GL_ARB_multi_bind" in extensions and not portable,
         free_memory_query=next(memory_queries, None),
+        cuda_uuid=_cuda_uuid(gl, extensions),
     )
 
 

@@ -138,6 +138,22 @@ class HostBuffer(Buffer):
         super().close()
 
 
+class ImportedBuffer(Buffer):
+    """Memory that another interface has allocated and exported. The descriptor is consumed."""
+
+    def __init__(self, context: Context, size: int, descriptor: int) -> None:
+        self._descriptor = descriptor
+        super().__init__(context, size)
+
+    def _allocate(self) -> None:
+        gl, memory = self._gl, ctypes.c_uint()
+        gl.CreateMemoryObjectsEXT(1, ctypes.byref(memory))
+        gl.ImportMemoryFdEXT(memory, self.size, api.HANDLE_TYPE_OPAQUE_FD_EXT, self._descriptor)
+        self._bind()
+        gl.BufferStorageMemEXT(api.COPY_WRITE_BUFFER, self.size, memory, 0)
+        gl.DeleteMemoryObjectsEXT(1, ctypes.byref(memory))  # the buffer keeps it
+
+
 class TextureArray(_Object):
     """Layers of float32 pixels."""
 
@@ -151,6 +167,21 @@ class TextureArray(_Object):
         gl.TexParameteri(api.TEXTURE_2D_ARRAY, api.TEXTURE_MIN_FILTER, api.NEAREST)
         gl.TexParameteri(api.TEXTURE_2D_ARRAY, api.TEXTURE_MAG_FILTER, api.NEAREST)
         gl.TexStorage3D(api.TEXTURE_2D_ARRAY, 1, api.R32F, *self.shape)
+
+
+class LayerView(_Object):
+    """Some layers of a texture, as a texture of their own that shares its storage."""
+
+    def __init__(self, context: Context, texture: TextureArray, first: int, count: int) -> None:
+        self._layers = texture.name, api.R32F, 0, 1, first, count
+        super().__init__(context, "Textures", 0)
+
+    def _allocate(self) -> None:
+        gl = self._gl
+        gl.TextureView(self.name, api.TEXTURE_2D_ARRAY, *self._layers)
+        gl.BindTexture(api.TEXTURE_2D_ARRAY, self.name)
+        gl.TexParameteri(api.TEXTURE_2D_ARRAY, api.TEXTURE_MIN_FILTER, api.NEAREST)
+        gl.TexParameteri(api.TEXTURE_2D_ARRAY, api.TEXTURE_MAG_FILTER, api.NEAREST)
 
 
 def reclaim(context: Context) -> None:

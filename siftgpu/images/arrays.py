@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from siftgpu.errors import ArgumentError
 from siftgpu.images.image import Image, luma, strips
 from siftgpu.images.ranges import type_range, used_range
+from siftgpu.images.tensors import as_array
 
 HUGE = 1e30  # float32 holds this, and sums of it
 
@@ -29,9 +30,14 @@ class Raster:
     missing: NDArray[np.bool_] | None = None  # (H, W): those pixels, if there are any
 
     @staticmethod
-    def of(source: Any, what: str = "an image", *, bgr: bool = False) -> Raster:
-        """A view of an array of grey, grey and alpha, RGB or RGBA."""
+    def of(source: Any, what: str = "an image", *, bgr: bool = False, cuda: bool = False) -> Raster:
+        """A view of an array of grey, grey and alpha, RGB or RGBA, with channels first or last.
+
+        With `cuda`, bytes on a GPU stay there. All else on a GPU is copied to the host.
+        """
         pixels = _as_pixels(source, what)
+        if not isinstance(pixels, np.ndarray) and not (cuda and pixels.dtype == np.uint8):
+            pixels = np.asarray(pixels)
         channels = pixels.shape[2] if pixels.ndim == 3 else 1
         alpha = channels - 1 if channels in (2, 4) else None
         return Raster(pixels, bgr, colours=3 if channels > 2 else 1, alpha=alpha)
@@ -49,28 +55,22 @@ class Raster:
         return self.pixels[..., 0] if self.colours == 1 else self.pixels[..., :4]
 
 
-def _as_pixels(source: Any, what: str) -> NDArray[Any]:
-    try:
-        pixels = np.asarray(source)
-    except (TypeError, ValueError, RuntimeError) as error:  # ragged lists, tensors on a GPU
-        cause = " ".join(str(error).split())
-        raise ArgumentError(
-            f"cannot make {what} of this {type(source).__name__}: {cause}"
-        ) from None
+def _as_pixels(source: Any, what: str) -> Any:
+    pixels = as_array(source, what)
     if pixels.ndim == 0 and not isinstance(source, np.ndarray):
         given = type(source).__name__
         raise ArgumentError(f"{what} must be a path, an array or a PIL image, not {given}")
     if pixels.dtype.kind not in "buif":
         raise ArgumentError(f"{what} must hold real numbers, not dtype {pixels.dtype}")
-    if pixels.ndim not in (2, 3) or not pixels.size or pixels.shape[2:] > (4,):
-        planar = pixels.ndim == 3 and pixels.size and len(pixels) <= 4
+    planar = pixels.ndim == 3 and len(pixels) <= 4 < pixels.shape[2]
+    if pixels.ndim not in (2, 3) or not pixels.size or (pixels.shape[2:] > (4,) and not planar):
         raise ArgumentError(
-            f"{what} must have shape (height, width) or (height, width, 1 to 4 channels), "
-            f"not {pixels.shape}{'; use np.moveaxis(image, 0, -1)' if planar else ''}"
+            f"{what} must have shape (height, width), with 1 to 4 channels first or last, "
+            f"not {pixels.shape}"
         )
     if hasattr(source, "filled") and np.ma.is_masked(source):
         pixels = np.where(source.mask, np.float32("nan"), pixels)
-    return pixels
+    return pixels.transpose(1, 2, 0) if planar else pixels
 
 
 def to_image(
@@ -125,7 +125,7 @@ def _float_grey(
     image: Image, marked: NDArray[np.bool_] | None, zero: float, one: float, default: float
 ) -> NDArray[np.float32]:
     """Finite grey values, with `zero` mapped to 0 and `one` to 1, and missing pixels filled."""
-    pixels = image.pixels
+    pixels = np.asarray(image.pixels)
     grey = np.empty(pixels.shape[:2], np.float32)
     holes = False
     for rows in strips(pixels):

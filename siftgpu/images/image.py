@@ -15,7 +15,10 @@ STRIP_PIXELS = 1 << 18  # bounds the temporaries of work on the host
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """The GPU takes BT.601 luma, ignores alpha and maps `black`..`white` to 0..1."""
+    """The GPU takes BT.601 luma, ignores alpha and maps `black`..`white` to 0..1.
+
+    If it was read with `cuda`, its pixels may be a `CudaArray` of bytes.
+    """
 
     pixels: NDArray[Any]  # (H, W) or (H, W, 3 or 4); native uint8, uint16 or finite float32
     black: float = 0.0

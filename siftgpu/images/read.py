@@ -15,11 +15,14 @@ from siftgpu.errors import ArgumentError
 from siftgpu.images.arrays import Raster, to_image
 from siftgpu.images.headers import shown
 from siftgpu.images.image import Image, strips
+from siftgpu.images.tensors import Tensor
 
 if TYPE_CHECKING:
     import PIL.Image
 
-ImageSource: TypeAlias = "str | os.PathLike[str] | ArrayLike | PIL.Image.Image | Image"
+ImageSource: TypeAlias = (
+    "str | os.PathLike[str] | ArrayLike | PIL.Image.Image | Image | Raster | Tensor"
+)
 _PATHS = (str, os.PathLike)
 
 
@@ -32,26 +35,33 @@ def read_image(
     intensity_range: tuple[float, float] | None = None,
     mask: ImageSource | None = None,
     alpha_mask: bool = False,
+    cuda: bool = False,
 ) -> Image:
     """Pixels that the GPU can take, from a file, an array or a PIL image.
 
     `bgr` describes an array and `max_pixels` limits a file. An array of uint8, uint16 or finite
     float32 is not copied, and no array is changed. Masked pixels have no say in black and white.
-    An `Image` has been read already, so only `mask` applies to it.
+    An `Image` has been read already, so only `mask` applies to it. With `cuda`, bytes that lie on
+    a GPU stay there.
     """
     if isinstance(source, Image):
         if mask is None:
             return source
         return replace(source, mask=_both(read_mask(mask, source.size, max_pixels), source.mask))
-    raster = _raster(source, "an image", bgr, max_pixels)
+    raster = _raster(source, "an image", bgr, max_pixels, cuda)
     allowed = None if mask is None else read_mask(mask, raster.size, max_pixels)
     if alpha_mask and raster.alpha is not None:
-        allowed = _both(raster.pixels[..., raster.alpha] > 0, allowed)
+        allowed = _both(np.asarray(raster.pixels[..., raster.alpha]) > 0, allowed)
     return to_image(raster, auto_range, intensity_range, allowed)
 
 
 def read_input(
-    source: ImageSource, config: Config, mask: ImageSource | None = None, *, bgr: bool = False
+    source: ImageSource,
+    config: Config,
+    mask: ImageSource | None = None,
+    *,
+    bgr: bool = False,
+    cuda: bool = False,
 ) -> Image:
     """An image as an extraction with these options sees it."""
     return read_image(
@@ -62,6 +72,7 @@ def read_input(
         intensity_range=config.intensity_range,
         mask=mask,
         alpha_mask=config.alpha_mask,
+        cuda=cuda,
     )
 
 
@@ -93,9 +104,13 @@ def _both(mask: NDArray[np.bool_], other: NDArray[np.bool_] | None) -> NDArray[n
     return mask if other is None else mask & other
 
 
-def _raster(source: object, what: str, bgr: bool, max_pixels: int | None) -> Raster:
+def _raster(
+    source: object, what: str, bgr: bool, max_pixels: int | None, cuda: bool = False
+) -> Raster:
     if isinstance(source, np.ndarray):
         return Raster.of(source, what, bgr=bgr)
+    if isinstance(source, Raster):
+        return source
     if isinstance(source, _PATHS):
         from siftgpu.images.decode import decode_file
 
@@ -107,4 +122,4 @@ def _raster(source: object, what: str, bgr: bool, max_pixels: int | None) -> Ras
             from siftgpu.images.pillow import from_pillow
 
             return from_pillow(source)
-    return Raster.of(source, what, bgr=bgr)
+    return Raster.of(source, what, bgr=bgr, cuda=cuda)

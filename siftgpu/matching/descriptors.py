@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from siftgpu.cuda.arrays import CudaArray
 from siftgpu.errors import ArgumentError
 from siftgpu.features import DESCRIPTOR_SIZE, Features
 
 Described = Features | NDArray[Any]
+
+
+def on_host(side: Described) -> Described:
+    """Features and descriptors that were left on the GPU are fetched. Anything else passes."""
+    if isinstance(side, Features):
+        return side.to_host()
+    return np.asarray(side) if isinstance(side, CudaArray) else side
 
 
 def descriptors_of(side: Described) -> NDArray[np.uint8]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,13 @@ from siftgpu.features import Floats
 from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.commands import BUFFERS, NOTHING, Block, Commands, Variable, grid
 from siftgpu.gl.memory import Scratch
+from siftgpu.gl.program import Program
 from siftgpu.gl.resources import HostBuffer
 from siftgpu.matching import distances
 from siftgpu.matching.guide import Guide
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import TILE, Stored
+from siftgpu.matching.tensor_cores import CudaSide, start_search
 from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 
 _BATCH = "match_batch.glsl"
@@ -30,9 +32,12 @@ _NONE = 0xFFFFFFFF  # as a key and as a seed
 _NEIGHBOURHOOD = 0.2  # its radius, in square roots of the area that the features cover
 
 
-class Comparison(NamedTuple):
-    first: Stored
-    second: Stored
+_Side = TypeVar("_Side", Stored, CudaSide)
+
+
+class Comparison(NamedTuple, Generic[_Side]):
+    first: _Side
+    second: _Side
     guide: Guide | None = None
 
     @property
@@ -62,11 +67,16 @@ class MatchLists(NamedTuple):
         return pairs, self.squares.buffer.read((count,), np.float32, 4 * first)
 
 
-def programs(rules: Rules, placed: bool) -> dict[str, dict[str, Constant]]:
+def programs(rules: Rules, placed: bool, gathered: bool = False) -> dict[str, dict[str, Constant]]:
     """The constants of each program that a batch needs, besides those for the distances."""
     affine = bool(rules.local_affine)
     needed: dict[str, dict[str, Constant]] = {
-        "match_candidates": {"PLACED": placed, "LOCAL_AFFINE": affine, "BY_TILE": False},
+        "match_candidates": {
+            "PLACED": placed,
+            "LOCAL_AFFINE": affine,
+            "BY_TILE": False,
+            "GATHERED": gathered,
+        },
         "match_list": {"PLACED": placed},
     }
     return needed | ({"match_affine": {}} if affine else {})
@@ -76,21 +86,62 @@ def record_matching(
     commands: Commands,
     shaders: ShaderBag,
     scratch: Scratch,
-    pairs: Sequence[Comparison],
+    pairs: Sequence[Comparison[Any]],
     rules: Rules,
     serial: Variable,
 ) -> MatchLists:
-    """All sides have places or none has. A barrier must follow."""
-    placed = pairs[0].first.places is not None
+    """All sides have places or none has. A barrier must follow.
+
+    On `CudaSide`s the tensor cores start at once, and they must be done before the commands run.
+    """
+    placed, gathered = pairs[0].first.places is not None, isinstance(pairs[0].first, CudaSide)
     program = {
-        name: shaders.program(name, **each) for name, each in programs(rules, placed).items()
+        name: shaders.program(name, **each)
+        for name, each in programs(rules, placed, gathered).items()
     }
     tops = list(accumulate((len(pair.first.tiles) * TILE for pair in pairs), initial=0))
     lefts = list(accumulate((len(pair.second.tiles) * TILE for pair in pairs), initial=0))
+    by_row, blocks = _arrays(scratch, tops[-1], len(pairs), placed)
+    candidates = _record_gathered if gathered else _record_one_by_one
+    blocks["seeds"] = candidates(
+        commands, shaders, scratch, pairs, rules, program["match_candidates"], tops, lefts, by_row
+    )
+    commands.barrier(BUFFERS)
+
+    blocks |= by_row
+    if rules.local_affine:
+        commands.stage("local affine")
+        cells = constant(_BATCH, "SEED_GRID") ** 2
+        commands.dispatch(program["match_affine"], (cells, len(pairs)), then=BUFFERS, **blocks)
+    commands.stage("lists")
+    groups = max(-(-pair.rows // 1024) or 1 for pair in pairs), len(pairs)
+    commands.dispatch(
+        program["match_list"], groups, then=NOTHING, arguments={"serial": serial}, **blocks
+    )
+
+    table = np.zeros(len(pairs), blocks["pairings"].dtype)
+    table["first"], table["count"] = tops[:-1], [pair.rows for pair in pairs]
+    table["radii"] = [(_radius(pair.first), _radius(pair.second)) for pair in pairs]
+    blocks["pairings"].upload(table)
+    host_side = blocks["pairings"], blocks["matches"], blocks["squares"]
+    return MatchLists(*host_side, blocks.get("spans"), blocks.get("correspondences"))
+
+
+def _record_one_by_one(
+    commands: Commands,
+    shaders: ShaderBag,
+    scratch: Scratch,
+    pairs: Sequence[Comparison[Stored]],
+    rules: Rules,
+    program: Program,
+    tops: list[int],
+    lefts: list[int],
+    by_row: dict[str, DeviceArray],
+) -> DeviceArray:
+    """The distances, and the candidates by `program`. Returns the seeds."""
     seeds = len(pairs) * constant(_BATCH, "SEED_STRIDE") if rules.local_affine else 0
     words = scratch.array("keys", (4 * tops[-1] + 2 * lefts[-1] + seeds,), np.uint32)
-    by_row, blocks = _arrays(scratch, tops[-1], len(pairs), placed)
-    columns_from, blocks["seeds"] = 4 * tops[-1], words[len(words) - seeds :]
+    columns_from, all_seeds = 4 * tops[-1], words[len(words) - seeds :]
     own_keys = [
         (
             words[4 * tops[i] : 4 * tops[i + 1]],
@@ -121,9 +172,9 @@ def record_matching(
         if pair.first.places is not None and pair.second.places is not None:
             parts |= {"firstplaces": pair.first.places, "secondplaces": pair.second.places}
         if rules.local_affine:
-            parts["seeds"] = blocks["seeds"][index * seeds // len(pairs) :][: seeds // len(pairs)]
+            parts["seeds"] = all_seeds[index * seeds // len(pairs) :][: seeds // len(pairs)]
         commands.dispatch(
-            program["match_candidates"],
+            program,
             grid(-(-pair.rows // 256)),
             then=NOTHING,
             arguments={**arguments, "row_count": pair.rows, "bounds": pair.first.bounds},
@@ -131,25 +182,33 @@ def record_matching(
             columns=columns,
             **parts,
         )
-    commands.barrier(BUFFERS)
+    return all_seeds
 
-    blocks |= by_row
+
+def _record_gathered(
+    commands: Commands,
+    shaders: ShaderBag,
+    scratch: Scratch,
+    pairs: Sequence[Comparison[CudaSide]],
+    rules: Rules,
+    program: Program,
+    tops: list[int],
+    lefts: list[int],
+    by_row: dict[str, DeviceArray],
+) -> DeviceArray:
+    """The same, with the distances from tensor cores."""
+    sides = [(first, second) for first, second, _ in pairs]
+    blocks = start_search(scratch, sides, tops, lefts, cross_check=bool(rules.cross_check))
+    seeds = scratch.array("keys", (len(pairs), constant(_BATCH, "SEED_STRIDE")), np.uint32)
+    commands.stage("candidates")
     if rules.local_affine:
-        commands.stage("local affine")
-        cells = constant(_BATCH, "SEED_GRID") ** 2
-        commands.dispatch(program["match_affine"], (cells, len(pairs)), then=BUFFERS, **blocks)
-    commands.stage("lists")
-    groups = max(-(-pair.rows // 1024) or 1 for pair in pairs), len(pairs)
+        commands.fill(seeds, _NONE)
+        commands.barrier(BUFFERS)
+    groups = max(-(-pair.rows // 256) or 1 for pair in pairs), len(pairs)
     commands.dispatch(
-        program["match_list"], groups, then=NOTHING, arguments={"serial": serial}, **blocks
+        program, groups, then=NOTHING, arguments=rules.arguments, seeds=seeds, **blocks, **by_row
     )
-
-    table = np.zeros(len(pairs), blocks["pairings"].dtype)
-    table["first"], table["count"] = tops[:-1], [pair.rows for pair in pairs]
-    table["radii"] = [(_radius(pair.first), _radius(pair.second)) for pair in pairs]
-    blocks["pairings"].upload(table)
-    host_side = blocks["pairings"], blocks["matches"], blocks["squares"]
-    return MatchLists(*host_side, blocks.get("spans"), blocks.get("correspondences"))
+    return seeds
 
 
 def _arrays(
@@ -173,5 +232,5 @@ def _arrays(
     return by_row, others
 
 
-def _radius(side: Stored) -> float:
+def _radius(side: Stored | CudaSide) -> float:
     return _NEIGHBOURHOOD * math.sqrt(side.bounds[2] * side.bounds[3])

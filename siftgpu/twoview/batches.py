@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import accumulate, count
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.errors import ArgumentError, ContextLostError
+from siftgpu.cuda.starting import fast_path
+from siftgpu.errors import ArgumentError, ContextLostError, SiftError
 from siftgpu.features import Matches
 from siftgpu.geometry.models import Criteria, Fits, Problem
 from siftgpu.geometry.ransac import Verdicts, record_search
@@ -29,7 +31,7 @@ from siftgpu.matching.neighbours import record_neighbours
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import Arrival, Side, Stored
 from siftgpu.shaderbag import ShaderBag, record
-from siftgpu.twoview.cache import SideCache
+from siftgpu.twoview.cache import CudaSideCache, SideCache
 
 _serials = count(1)
 
@@ -91,8 +93,21 @@ class Flight:
     fence: Fence
     doing: str
     download: Callable[[], Any]
+    _early: Future[Any] | None = None
+
+    def land_early(self) -> None:
+        """Do the work of `land` now, and keep its results or its error for then."""
+        if self.slot:
+            early: Future[Any] = Future()
+            try:
+                early.set_result(self.land())
+            except SiftError as error:
+                early.set_exception(error)
+            self._early = early
 
     def land(self) -> Any:
+        if self._early:
+            return self._early.result()
         results = self._finish(self.download)
         if results is None:
             raise ContextLostError(
@@ -135,8 +150,15 @@ class Batches:
         rules: Rules,
         criteria: Criteria | None = None,
         cache: SideCache | None = None,
+        previous: Flight | None = None,
     ) -> Flight:
-        """Lands as a list of `Outcome`s. `new` has the sides that the cache, if any, lacks."""
+        """Lands as a list of `Outcome`s. `new` has the sides that the cache, if any, lacks.
+
+        With a `CudaSideCache` the tensor cores search, so no request may have a guide. Meanwhile
+        the results of a `previous` batch are fetched.
+        """
+        tensor_cores = isinstance(cache, CudaSideCache)
+        arriving = {} if tensor_cores else new
         problems = [request.problem or Problem(()) for request in requests]
         models = frozenset(model for problem in problems for model in problem.models)
         serial = next(_serials) % 2**31
@@ -146,7 +168,7 @@ class Batches:
                 stored = _in_scratch(scratch, new)
             else:
                 stored = cache.admit({key: None for each in requests for key in each[:2]}, new)
-            recording = _Recording(commands, self._arrivals(scratch, new, stored))
+            recording = _Recording(commands, self._arrivals(scratch, arriving, stored))
             pairs = [Comparison(stored[a], stored[b], guide) for a, b, guide, _ in requests]
             recording.lists = lists = record_matching(
                 commands, self._shaders, scratch, pairs, rules, self._serial
@@ -168,9 +190,13 @@ class Batches:
 
         def upload(recording: _Recording) -> Callable[[], list[Outcome] | None]:
             self._serial.value = serial
-            _send(recording.arrivals, new)
+            _send(recording.arrivals, arriving)
             if recording.verdicts:
                 recording.verdicts.pose(problems, serial)
+            if tensor_cores:
+                if previous:
+                    previous.land_early()
+                fast_path(self._context).wait()
             return lambda: _outcomes(recording, serial, rules)
 
         key = None if cache else (*requests, *map(_shape, new.values()), rules, criteria)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Mapping
+from typing import Any
 
+from siftgpu.cuda.starting import fast_path
 from siftgpu.errors import ContextLostError
 from siftgpu.gl.context import Context
 from siftgpu.gl.memory import Memory
 from siftgpu.gl.resources import Buffer
 from siftgpu.matching.sides import Side, Stored
+from siftgpu.matching.tensor_cores import CudaSide
 
 CACHE_BYTES = 2**29
 
@@ -22,7 +25,7 @@ class SideCache:
 
     def __init__(self, context: Context, size: int = CACHE_BYTES) -> None:
         self._context, self._size, self._gl = context, size, context.gl
-        self._stored: OrderedDict[Hashable, Stored] = OrderedDict()
+        self._stored: OrderedDict[Hashable, Any] = OrderedDict()
         self.bytes_held = 0
         self.pinned = False  # from asking what it has until the batch is submitted
 
@@ -31,7 +34,7 @@ class SideCache:
 
     def admit(
         self, wanted: Collection[Hashable], new: Mapping[Hashable, Side]
-    ) -> dict[Hashable, Stored]:
+    ) -> dict[Hashable, Any]:
         """The places of all that are wanted. Those of the `new` are still to be filled."""
         if self._gl.lost:
             self._gl, self._stored, self.bytes_held = self._context.gl, OrderedDict(), 0
@@ -46,10 +49,13 @@ class SideCache:
             self._drop_oldest()
         memory.make_room(growth, self)
         for key, side in new.items():
-            buffer = Buffer(self._context, side.device_bytes)
-            self._stored[key] = Stored.within(buffer, side)
-            self.bytes_held += buffer.size
+            self._add(key, side)
         return {key: self._stored[key] for key in wanted}
+
+    def _add(self, key: Hashable, side: Side) -> None:
+        buffer = Buffer(self._context, side.device_bytes)
+        self._stored[key] = Stored.within(buffer, side)
+        self.bytes_held += buffer.size
 
     def _drop_oldest(self) -> None:
         """OpenGL keeps the bytes for as long as submitted commands need them."""
@@ -65,3 +71,16 @@ class SideCache:
         self.pinned = False
         self.release()
         self._context.resident(Memory).unregister(self)
+
+
+class CudaSideCache(SideCache):
+    """For tensor cores, once CUDA is ready. Its sides are filled as they are admitted."""
+
+    def _add(self, key: Hashable, side: Side) -> None:
+        gpu = fast_path(self._context).gpu
+        assert gpu
+        self._stored[key] = CudaSide.of(gpu, side)
+        self.bytes_held += self._stored[key].nbytes
+
+    def _drop_oldest(self) -> None:
+        self.bytes_held -= self._stored.popitem(last=False)[1].nbytes

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import closing
 from functools import lru_cache
 from itertools import chain
+from operator import length_hint
 from typing import Any, TypedDict, Unpack, overload
 
 import numpy as np
@@ -14,7 +15,7 @@ from siftgpu.cameras import Camera, distorts
 from siftgpu.errors import ArgumentError
 from siftgpu.features import Features, Geometry, Matches
 from siftgpu.geometry.models import DEFAULT_MAX_ERROR, Criteria, require_model
-from siftgpu.matching.descriptors import Described, descriptors_of, require_alike
+from siftgpu.matching.descriptors import Described, descriptors_of, on_host, require_alike
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import Side
 from siftgpu.twoview.batches import Request
@@ -98,7 +99,7 @@ class _ManyPairs:
 
     def _look_up(self, key: Any) -> Described:
         try:
-            return self._collection[key]
+            return on_host(self._collection[key])
         except (LookupError, TypeError) as error:
             raise ArgumentError(f"features has no image {key!r}") from error
 
@@ -138,6 +139,9 @@ class _ManyPairs:
             closing(PairStream(self._load, self._device)) as stream,
             closing(stream.match(chain([first], requests), rules, self._criteria)) as outcomes,
         ):
+            a, b, _ = first[0]
+            if not self._guide:
+                stream.expect(length_hint(pairs) * length_hint(a) * length_hint(b))
             for (a, b, cameras), outcome in outcomes:
                 assert outcome
                 matches, fits, _ = outcome

@@ -12,7 +12,7 @@ from siftgpu.cameras import Camera, undistorted
 from siftgpu.errors import ArgumentError
 from siftgpu.features import Features, Floats, Geometry, Matches
 from siftgpu.gl.discovery import open_device
-from siftgpu.matching.descriptors import Described, descriptors_of, require_alike
+from siftgpu.matching.descriptors import Described, descriptors_of, on_host, require_alike
 from siftgpu.matching.guide import guided_max_distance
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import Side
@@ -55,6 +55,7 @@ def match(
     nearest neighbour that agrees with the matches around one.
     """
     rules, request = Rules(ratio, cross_check, max_distance, bool(local_affine)), Request(0, 1)
+    a, b = on_host(a), on_host(b)
     require_alike(a, b)
     sides: dict[Hashable, Side]
     if guide is None and not local_affine:
@@ -86,7 +87,7 @@ def nearest(
     """
     if k not in (1, 2):
         raise ArgumentError(f"k must be 1 or 2, not {k!r}")
-    first, second = Side(descriptors_of(a)), Side(descriptors_of(b))
+    first, second = (Side(descriptors_of(on_host(each))) for each in (a, b))
     rows = np.full((len(first.descriptors), 4), -1, np.int32)
     if len(rows) and len(second.descriptors):
         context = open_device(device)

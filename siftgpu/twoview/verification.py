@@ -161,7 +161,7 @@ def _checked_features(name: str, features: object) -> Features:
             f"{name} must be Features, not {type(features).__name__}; "
             "arrays of points come with no matches"
         )
-    return features
+    return features.to_host()
 
 
 def _matched_keypoints(name: str, features: Features, rows: NDArray[np.int32]) -> NDArray[Any]:

@@ -73,6 +73,8 @@ class Worker:
                 if self._expected:  # the device is open by now, and idle while photos are decoded
                     prepare(self._open_stream(), *self._expected)
                     self._expected = None
+                    pairs = len(sources) * min(len(sources) // 2, 30)  # a guess
+                    self._open_stream().expect(pairs * (self._config.max_features or 8192) ** 2)
 
         yield from self._sift.extract_many(images(), (s.mask for s in sources), return_errors=True)
 

@@ -97,6 +97,7 @@ def _blur(
         "UP": len(taps),
         "DOWN": down,
         "FROM_SOURCE": from_source,
+        "STACKED": 0,
         **tile,
         # A CPU runs 8 threads as one vector, so barriers among them cost it nothing.
         "THREADS": 8 if recording.shaders.software else 256,
@@ -125,7 +126,7 @@ def build(recording: Recording) -> None:
     recording.stage("upload")
     recording.dispatch_in_bands(
         "pyramid_ingest",
-        {"CHANNELS": plan.channels, "SAMPLE_BYTES": plan.sample_bytes},
+        {"CHANNELS": plan.channels, "SAMPLE_BYTES": plan.sample_bytes, "STACKED": 0},
         -(-pixels // 1024),
         work_each=25,
         then=PIXELS,

@@ -1,0 +1,35 @@
+"""Nearest neighbours on tensor cores: distances.cu in place of match_distances.comp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from siftgpu.cuda.arrays import CudaArray
+
+if TYPE_CHECKING:
+    from siftgpu.cuda.driver import Gpu
+
+LEAST_CAPABILITY = 80  # Ampere
+SECONDS_SAVED = 7e-12  # for each pair of descriptors, on an H100
+_TILE, _TILE_BYTES = 128, 128 * (128 + 4)
+
+
+def arranged(gpu: Gpu, descriptors: NDArray[np.uint8]) -> CudaArray:
+    """One image's descriptors as the `Tile`s of distances.cu."""
+    count, source = len(descriptors), CudaArray.uploaded(gpu, descriptors)
+    tiles = CudaArray.empty(gpu, (-(-count // _TILE), _TILE_BYTES), np.uint8)
+    if count:
+        gpu.launch("arrange", (len(tiles), 1), _TILE, tiles.address, source.address, count)
+    return tiles
+
+
+def search(gpu: Gpu, searches: Sequence[tuple[int, ...]]) -> None:
+    """Each has the members of a `Search` in distances.cu. Does not wait."""
+    table = np.array(searches, np.int64)
+    if tiles := int(table[:, 2].max()):
+        uploaded = CudaArray.uploaded(gpu, table)
+        gpu.launch("nearest_two", (-(-tiles // 2), len(table)), 128, uploaded.address)

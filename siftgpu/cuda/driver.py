@@ -1,0 +1,214 @@
+"""One GPU as CUDA sees it. It holds the calls of CUDA's driver and compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver, nvrtc
+from numpy.typing import NDArray
+
+from siftgpu.errors import DeviceError, OutOfMemoryError
+
+_POOL_BYTES = 2**28  # of freed memory are kept for the next arrays
+_LENT_BYTES = 2**26  # of dropped results may wait to be freed
+
+
+def _checked(function: Callable[..., Any], *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        full = status is driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        raise (OutOfMemoryError if full else DeviceError)(f"{function.__name__}: {status.name}")
+    return results[0] if results else None
+
+
+def ordinal_of(uuid: bytes) -> int | None:
+    """CUDA's number for a GPU, unless CUDA_VISIBLE_DEVICES hides it."""
+    _checked(driver.cuInit, 0)
+    for ordinal in range(_checked(driver.cuDeviceGetCount)):
+        if _checked(driver.cuDeviceGetUuid, _checked(driver.cuDeviceGet, ordinal)).bytes == uuid:
+            return ordinal
+    return None
+
+
+class Block:
+    """Memory that lasts for as long as this object does."""
+
+    def __init__(self, gpu: Gpu, address: int, size: int) -> None:
+        self._gpu, self.address, self.size = gpu, address, size
+        self.lent = False  # another library has seen it, and may use it on any stream
+
+    def __del__(self) -> None:
+        """This may run amid any code, so it only takes a note."""
+        self._gpu.dropped.append((self.address, self.size, self.lent))
+
+
+class Gpu:
+    """Shares the primary context with PyTorch and the like, and has one stream. For any thread."""
+
+    def __init__(self, ordinal: int) -> None:
+        _checked(driver.cuInit, 0)
+        self.ordinal, device = ordinal, _checked(driver.cuDeviceGet, ordinal)
+        major, minor = (
+            _checked(driver.cuDeviceGetAttribute, attribute, device)
+            for attribute in (
+                driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.capability: int = 10 * major + minor
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain, device)
+        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        self.stream = self.call(driver.cuStreamCreate, flags)
+        self._pool = self.call(driver.cuMemPoolCreate, self._here(driver.CUmemPoolProps()))
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self.call(
+            driver.cuMemPoolSetAttribute, self._pool, threshold, driver.cuuint64_t(_POOL_BYTES)
+        )
+        self._kernels: dict[str, Any] = {}
+        self._module: Any = None
+        self._lock = threading.RLock()
+        self.dropped: deque[tuple[int, int, bool]] = deque()
+        self._lent: list[int] = []
+        self._lent_bytes = 0
+
+    def _here(self, properties: Any) -> Any:
+        kind = "allocType" if isinstance(properties, driver.CUmemPoolProps) else "type"
+        setattr(properties, kind, driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED)
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.ordinal
+        return properties
+
+    def __enter__(self) -> None:
+        """Afterwards the thread has the current device again that its program gave it."""
+        driver.cuCtxPushCurrent(self._context)
+
+    def __exit__(self, *exception: object) -> None:
+        driver.cuCtxPopCurrent()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self:
+            return _checked(function, *arguments)
+
+    def wait(self) -> None:
+        self.call(driver.cuStreamSynchronize, self.stream)
+
+    def allocate(self, size: int, stream: Any = None) -> Block:
+        self._free_dropped(_LENT_BYTES)
+        size = max(size, 256)
+        address = self.call(driver.cuMemAllocFromPoolAsync, size, self._pool, stream or self.stream)
+        return Block(self, int(address), size)
+
+    def _free_dropped(self, most_lent: int) -> None:
+        """Work on another stream may still read a lent block, so those are freed seldom."""
+        with self._lock:
+            while self.dropped:
+                address, size, lent = self.dropped.popleft()
+                if lent:
+                    self._lent.append(address)
+                    self._lent_bytes += size
+                else:
+                    self.call(driver.cuMemFreeAsync, address, self.stream)
+            if self._lent_bytes > most_lent:
+                self.call(driver.cuCtxSynchronize)
+                self._lent_bytes = 0
+                while self._lent:
+                    self.call(driver.cuMemFreeAsync, self._lent.pop(), self.stream)
+
+    def release(self) -> None:
+        """Give all that is not in use back to the driver."""
+        self._free_dropped(0)
+        self.wait()
+        self.call(driver.cuMemPoolTrimTo, self._pool, 0)
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        array = np.ascontiguousarray(array)
+        if array.size:  # the driver has copied pageable memory by the time that it returns
+            self.call(
+                driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self.stream
+            )
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        self.call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self.stream)
+        self.wait()
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self.call(driver.cuMemcpyDtoDAsync, target, source, size, self.stream)
+
+    def exportable(self, size: int, owner: object) -> tuple[int, int, int, Callable[[], object]]:
+        """Memory for OpenGL to import: its address and size, a file descriptor, and its undoing."""
+        kind = driver.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        properties = self._here(driver.CUmemAllocationProp())
+        properties.requestedHandleTypes = kind
+        least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        size += -size % self.call(driver.cuMemGetAllocationGranularity, properties, least)
+        access = driver.CUmemAccessDesc()
+        access.location.type, access.location.id = properties.location.type, self.ordinal
+        access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        handle = self.call(driver.cuMemCreate, size, properties, 0)
+        try:
+            address = int(self.call(driver.cuMemAddressReserve, size, 0, 0, 0))
+            self.call(driver.cuMemMap, address, size, 0, handle, 0)
+            unmap = weakref.finalize(owner, self._unmap, address, size)
+            unmap.atexit = False
+            self.call(driver.cuMemSetAccess, address, size, [access], 1)
+            descriptor = self.call(driver.cuMemExportToShareableHandle, handle, kind, 0)
+        finally:  # the mapping keeps the memory
+            self.call(driver.cuMemRelease, handle)
+        return address, size, int(descriptor), unmap
+
+    def _unmap(self, address: int, size: int) -> None:
+        self.wait()
+        self.call(driver.cuMemUnmap, address, size)
+        self.call(driver.cuMemAddressFree, address, size)
+
+    def build(self) -> None:
+        with self._lock:
+            if self._module is None:
+                self._module = self.call(driver.cuModuleLoadData, compiled(self.capability))
+
+    def launch(
+        self, name: str, blocks: tuple[int, int], threads: int, *arguments: int, stream: Any = None
+    ) -> None:
+        """Every argument of a kernel is a pointer or a `long long`."""
+        if name not in self._kernels:
+            self.build()
+            self._kernels[name] = self.call(driver.cuModuleGetFunction, self._module, name.encode())
+        count = len(arguments)
+        values = (ctypes.c_int64 * count)(*arguments)
+        first = ctypes.addressof(values)
+        pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
+        shape = *blocks, 1, threads, 1, 1, 0
+        where = ctypes.addressof(pointers)
+        self.call(
+            driver.cuLaunchKernel, self._kernels[name], *shape, stream or self.stream, where, 0
+        )
+
+
+def compiled(capability: int) -> bytes:
+    """Machine code for all the kernels."""
+    folder = files("siftgpu.cuda")
+    source = b"".join(folder.joinpath(name).read_bytes() for name in ("arrays.cu", "distances.cu"))
+    program = _checked(nvrtc.nvrtcCreateProgram, source, b"siftgpu.cu", 0, [], [])
+    try:
+        _checked(nvrtc.nvrtcCompileProgram, program, 1, [b"-arch=sm_%d" % capability])
+        code = b" " * _checked(nvrtc.nvrtcGetCUBINSize, program)
+        _checked(nvrtc.nvrtcGetCUBIN, program, code)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return bytes(code)
+
+
+_gpus: dict[int, Gpu] = {}
+_opening = threading.Lock()
+
+
+def gpu_at(ordinal: int) -> Gpu:
+    with _opening:
+        return _gpus.get(ordinal) or _gpus.setdefault(ordinal, Gpu(ordinal))

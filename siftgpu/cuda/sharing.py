@@ -1,0 +1,67 @@
+"""Memory that OpenGL and CUDA both address for as long as it lasts, so nothing is ever mapped.
+
+The host orders their work: it waits for the one before it lets the other start.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from siftgpu.cuda import starting
+from siftgpu.cuda.arrays import CudaArray
+from siftgpu.gl.arrays import DeviceArray
+from siftgpu.gl.context import Context
+from siftgpu.gl.resources import ImportedBuffer, aligned
+
+if TYPE_CHECKING:
+    from siftgpu.cuda.driver import Gpu
+
+
+class SharedBuffer(ImportedBuffer):
+    def __init__(self, context: Context, size: int, gpu: Gpu | None = None) -> None:
+        """Without a `gpu`, the context's fast path must be ready."""
+        gpu = gpu or starting.fast_path(context).gpu
+        assert gpu
+        self.gpu = gpu
+        self.address, size, descriptor, self._unmap = gpu.exportable(max(size, 1), self)
+        super().__init__(context, size, descriptor)
+
+    def close(self) -> None:
+        super().close()
+        self._unmap()
+
+
+def address_of(array: DeviceArray) -> int:
+    assert isinstance(array.buffer, SharedBuffer)
+    return array.buffer.address + array.offset
+
+
+def deliver(
+    keypoints: DeviceArray,
+    response: DeviceArray,
+    descriptors: DeviceArray | None,
+    frames: DeviceArray | None,
+) -> dict[str, Any]:
+    """Copies of a pass's results that belong to nobody else, and the responses' signs. No wait."""
+    assert isinstance(keypoints.buffer, SharedBuffer)
+    gpu, count = keypoints.buffer.gpu, len(keypoints)
+    found = {
+        "keypoints": keypoints,
+        "response": response,
+        "descriptors": descriptors,
+        "frames": frames,
+    }
+    block = gpu.allocate(count + sum(aligned(a.nbytes) for a in found.values() if a is not None))
+    copies, address, sources, targets = {}, block.address, [], []
+    for name, array in found.items():
+        sources.append(0 if array is None else address_of(array))
+        targets.append(0 if array is None else address)
+        if array is not None:
+            copies[name] = CudaArray.packed(gpu, address, array.shape, array.dtype, block)
+            address += aligned(array.nbytes)
+    copies["sign"] = CudaArray.packed(gpu, address, (count,), np.int8, block)
+    if count:
+        gpu.launch("deliver", (-(-count // 32), 1), 256, count, *sources, *targets, address)
+    return copies
