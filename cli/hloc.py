@@ -49,7 +49,7 @@ def command(
     report = make_job(images, options, ray).to_hloc(folder, queries)
     files = [str(folder / name) for name in ("pairs.txt", "features.h5", "matches.h5")]
     if queries:
-        step = f"hloc.localize_sfm.main, with {', '.join(files)}"
+        step = f"hloc.localize_sfm.main, with {folder / 'queries.txt'}, {', '.join(files)}"
     else:
         paths = ", ".join(
             f"Path({p!r})" for p in (str(folder / "sfm"), image_folder(report), *files)

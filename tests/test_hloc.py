@@ -157,6 +157,21 @@ def test_queries_below_the_collection_keep_their_names(images, out):
     assert listed(out) == [NAMES[:2], [NAMES[2], NAMES[0]], [NAMES[2], NAMES[1]]]
 
 
+def test_queries_are_listed_with_cameras_that_the_user_may_correct(images, out, tmp_path):
+    photo(tmp_path / "night/known.jpg", FocalLengthIn35mmFilm=43)
+    photo(tmp_path / "night/unknown.jpg", 1)
+    with pytest.warns(siftgpu.SiftWarning, match=r"focal length of unknown\.jpg;"):
+        siftgpu.to_hloc(images, out, queries=tmp_path / "night", **OPTIONS)
+    assert (out / "queries.txt").read_text().splitlines() == [
+        "known.jpg SIMPLE_RADIAL 96 72 119.25 48.0 36.0 0",
+        "unknown.jpg SIMPLE_RADIAL 96 72 115.2 48.0 36.0 0",
+    ]
+    (out / "queries.txt").write_text("calibrated")
+    with pytest.warns(siftgpu.SiftWarning, match="is kept"):
+        siftgpu.to_hloc(images, out, queries=tmp_path / "night", **OPTIONS)
+    assert (out / "queries.txt").read_text() == "calibrated"
+
+
 def test_ctrl_c_is_heard_while_h5py_writes(images, out, monkeypatch):
     def swallowing(*arguments):
         """As a callback of h5py's does, if the signal is handled in it."""

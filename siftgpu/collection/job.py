@@ -85,6 +85,9 @@ class Job:
             chosen = self._fill(ledger)
             with self._report.stage("finish"):
                 ledger.export({image: name for name, image in self._ids.items()}, chosen)
+                if asking:
+                    usable = (s for s in self._inputs.sources if s.query and s.name in self._ids)
+                    ledger.export_queries({self._ids[each.name]: each for each in usable})
                 self._finish(ledger)
         return self._report
 

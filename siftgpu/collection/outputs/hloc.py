@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -19,10 +20,11 @@ import numpy as np
 
 from siftgpu.collection.inputs.exif import Exif
 from siftgpu.collection.outputs.ledger import Ledger
+from siftgpu.collection.outputs.queries import QUERIES, query_list
 from siftgpu.collection.outputs.tables import PAIR_BASE, pair_id
 from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Descriptors, Matched, Pair, View
-from siftgpu.errors import FileError
+from siftgpu.errors import FileError, SiftWarning
 from siftgpu.features import Features, Floats
 from siftgpu.host.files import atomic_write, digest, file_digest, unfinished_files
 from siftgpu.host.ordered import OrderedQueue
@@ -147,6 +149,16 @@ class HlocFolder(Ledger):
         ordered = ((b, a) if b in queries else (a, b) for a, b in pairs)
         lines = (f"{names[a]} {names[b]}\n".encode() for a, b in ordered)
         self._write(pairs_txt, "pairs", lambda stream: stream.writelines(lines))
+
+    def export_queries(self, queries: Mapping[int, Source]) -> None:
+        """A list that the user has written or calibrated stays as it is."""
+        path = self.path.with_name(QUERIES)
+        if path.exists() and self._content(path) is None:
+            message = f"{path} is not as siftgpu wrote it, and is kept; see that it has all queries"
+            warnings.warn(message, SiftWarning, stacklevel=2)
+            return
+        text = query_list((source, self.view(image).size) for image, source in queries.items())
+        self._write(path, "queries", lambda stream: stream.writelines([text]))
 
     def _write(self, path: Path, content: str, fill: Callable[[BinaryIO], None]) -> None:
         """The file is on record before it appears, so a kill cannot make it look foreign."""
