@@ -95,7 +95,7 @@ def choose_pairs(path: Path, count: int, stored: int) -> tuple[float, str]:
 
 
 @main.command()
-@click.argument("photos", nargs=-1, required=True, type=PATH)
+@click.argument("photos", nargs=-1, required=True, type=click.Path(True, dir_okay=False))
 @click.option("--images", default=100_000)
 @click.option("--features", default=2048)
 @click.option("--all-stored", is_flag=True, help="Write every image's descriptors to the disk.")

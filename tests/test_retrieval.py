@@ -3,12 +3,13 @@
 from contextlib import closing
 from itertools import combinations
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.collection.executors import sharing
+from siftgpu.collection.executors import sharing, worker
 from siftgpu.collection.executors.worker import Worker
 from siftgpu.collection.pairs import alike, joining
 from siftgpu.config import make_config
@@ -42,8 +43,8 @@ def made_up(count):
 
 class InTasks(sharing.SharedWork):
     def _answers(self, tasks):
-        with closing(Worker(make_config())) as worker:
-            yield from (sharing.answer(worker, *task) for task in tasks)
+        with closing(Worker(make_config())) as one:
+            yield from (sharing.answer(one, *task) for task in tasks)
 
 
 @pytest.mark.parametrize(
@@ -72,22 +73,26 @@ def test_the_search_is_exact_however_it_is_cut(tmp_path, monkeypatch, shard, wan
 
 
 def test_a_code_has_the_signs_of_the_whitened_residual(device, monkeypatch):
-    monkeypatch.setattr(signatures, "_BATCH_ROWS", 120)
+    monkeypatch.setattr(signatures, "_BATCH_IMAGES", 3)
     random = np.random.default_rng(0)
     known = vocabulary.Vocabulary.parse(random.bytes(128 * (128 + WORDS)))
     images = [random.integers(0, 256, (n, 128), np.uint8) for n in (0, 90, 1, 0, 100, 60, 0)]
-    found = signatures.describe(device, images, known, nearest)
+    found = signatures.describe(device, images, known, Worker(make_config())._assign)
     for image, signature in zip(images, found, strict=True):
         stored, expected = Signature.parse(signature.blob()), reference.signature(image, *known)
         np.testing.assert_equal(tuple(stored), expected)
 
 
-def test_the_vocabulary_is_the_same_each_time_and_fits_its_sample():
+def test_the_vocabulary_is_the_same_on_every_device_and_fits_its_sample(monkeypatch):
     noise = np.random.default_rng(0).integers(0, 64, (4, 600, 128), np.uint8)
     descriptors = noise + np.roll(noise, 1, axis=2)  # each bin goes with the next
     rows, again = (vocabulary.sample(range(4), descriptors.__getitem__) for _ in range(2))
-    words, axes = learned = vocabulary.learn(rows, nearest)
-    assert learned.blob() == vocabulary.learn(again, nearest).blob()
+    words, axes = learned = vocabulary.learn(rows, vocabulary.assign_on_host)
+    with monkeypatch.context() as patch:  # as on a GPU, where the matcher assigns the words
+        gpu = SimpleNamespace(traits=SimpleNamespace(software=False))
+        patch.setattr(worker, "open_device", lambda _: gpu)
+        patch.delattr(vocabulary, "assign_on_host")
+        assert learned.blob() == next(Worker(make_config()).learn(again)).blob()
     labels, distances = nearest(rows, words, 1)
     assert distances.mean() < 0.9 * nearest(rows, rows[: len(words)], 1)[1].mean()
     whitened = (rows.astype(float) - words[labels[:, 0]]) @ axes.T

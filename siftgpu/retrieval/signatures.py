@@ -16,12 +16,13 @@ from siftgpu.gl.context import Context
 from siftgpu.gl.memory import Scratch
 from siftgpu.gl.resources import Buffer, Fence, HostBuffer
 from siftgpu.host.ordered import OrderedQueue
-from siftgpu.retrieval.vocabulary import Descriptors, Nearest, Vocabulary
+from siftgpu.retrieval.vocabulary import Assign, Descriptors, Vocabulary
 from siftgpu.shaderbag import ShaderBag, constant
 
 MOST_FEATURES = 2048  # of an image. The search's work grows with the square of this.
 _CODE_BYTES = DESCRIPTOR_SIZE // 8
 _BATCH_ROWS, _BATCH_IMAGES = 2**17, 256  # the rows fill the 16 MiB that a block is sure to span
+_SOFTWARE_ROWS = 2**14  # under a second of work, for which Ctrl-C has to wait
 _THREADS = 2  # one packs a batch while the other has the device
 
 
@@ -41,19 +42,19 @@ class Signature(NamedTuple):
 
 
 def describe(
-    context: Context, images: Iterable[Descriptors], vocabulary: Vocabulary, nearest: Nearest
+    context: Context, images: Iterable[Descriptors], vocabulary: Vocabulary, assign: Assign
 ) -> Generator[Signature, None, None]:
     """`images` is advanced on the caller's thread, while the device works on earlier ones."""
 
     def signatures(batch: Sequence[Descriptors]) -> list[Signature]:
         rows = np.concatenate(batch)
-        labels = nearest(rows, vocabulary.words, 1)[0][:, 0]
+        labels = assign(rows, vocabulary.words)
         codes = context.call(lambda: context.resident(_Coder).codes(rows, labels, vocabulary))
         words, ends = labels.astype(np.uint16), accumulate(map(len, batch), initial=0)
         return [Signature(words[start:end], codes[start:end]) for start, end in pairwise(ends)]
 
     with OrderedQueue[list[Signature]](_THREADS, "siftgpu-describe", wait=False) as queue:
-        for batch in _batches(images):
+        for batch in _batches(images, _SOFTWARE_ROWS if context.traits.software else _BATCH_ROWS):
             queue.put(signatures, batch)
             for done in queue.results(2 * _THREADS):
                 yield from done
@@ -61,11 +62,11 @@ def describe(
             yield from done
 
 
-def _batches(images: Iterable[Descriptors]) -> Iterator[list[Descriptors]]:
+def _batches(images: Iterable[Descriptors], most_rows: int) -> Iterator[list[Descriptors]]:
     batch: list[Descriptors] = []
     rows = 0
     for image in images:
-        if rows + len(image) > _BATCH_ROWS or len(batch) == _BATCH_IMAGES:
+        if rows + len(image) > most_rows or len(batch) == _BATCH_IMAGES:
             yield batch
             batch, rows = [], 0
         batch.append(image)

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from siftgpu.features import DESCRIPTOR_SIZE
 
 Descriptors = NDArray[np.uint8]
-# The matcher: each row of the first array's `k` nearest in the second, and their distances.
-Nearest = Callable[[Descriptors, Descriptors, int], tuple[NDArray[np.int32], Any]]
+Assign = Callable[[Descriptors, Descriptors], NDArray[np.int32]]  # rows and words to their labels
 
 SAMPLE_IMAGES = 1024  # more would not improve the words
 _SAMPLE_ROWS, _WHITENING_ROWS = 2**17, 2**15
 _MOST_WORDS = 8192
 _ROWS_PER_WORD = 16  # at least. With fewer, a word is one point of the scene and says nothing more.
 _ROUNDS = 3
+_HOST_ROWS = 512  # at a time
 
 
 class Vocabulary(NamedTuple):
@@ -48,13 +48,27 @@ def sample(images: Sequence[int], load: Callable[[int], Descriptors]) -> Descrip
     return random.permutation(rows)
 
 
-def learn(rows: Descriptors, nearest: Nearest) -> Vocabulary:
+def assign_on_host(rows: Descriptors, words: Descriptors) -> NDArray[np.int32]:
+    """The matcher's labels, ten times as fast as a software renderer finds them.
+
+    All sums are multiples of a half below 2^23, so they are exact in any order.
+    """
+    columns, labels = words.T.astype(np.float32), np.empty(len(rows), np.int32)
+    half_norms = (columns**2).sum(axis=0) / 2
+    for top in range(0, len(rows), _HOST_ROWS):
+        likeness = rows[top : top + _HOST_ROWS].astype(np.float32) @ columns
+        likeness -= half_norms
+        labels[top : top + _HOST_ROWS] = likeness.argmax(axis=1)
+    return labels
+
+
+def learn(rows: Descriptors, assign: Assign) -> Vocabulary:
     words = rows[: min(len(rows) // _ROWS_PER_WORD, _MOST_WORDS)].copy()
     if not len(words):
         return Vocabulary(np.zeros((1, DESCRIPTOR_SIZE), np.uint8), _whitening(rows))
     dimensions = np.ascontiguousarray(rows.T)
     for _ in range(_ROUNDS):
-        labels = nearest(rows, words, 1)[0][:, 0].astype(np.intp)
+        labels = assign(rows, words).astype(np.intp)
         counts = np.bincount(labels, minlength=len(words))
         sums = np.column_stack([np.bincount(labels, each, len(words)) for each in dimensions])
         used = counts > 0

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.pairing import Pairing, prepare
@@ -58,7 +60,6 @@ class Worker:
 
     def __init__(self, config: Config) -> None:
         self._config, self._sift = config, Sift._with_config(config)
-        self._nearest = partial(nearest, device=config.device)
         self._pairing: Pairing | None = None
         self._stream: PairStream | None = None  # keeps its images from one `match` to the next
         self._expected: tuple[PairOptions, bool] | None = None
@@ -88,12 +89,17 @@ class Worker:
         return self._pairing.run(self._open_stream(), pairs)
 
     def learn(self, sample: Descriptors) -> Generator[Vocabulary, None, None]:
-        yield vocabulary.learn(sample, self._nearest)
+        yield vocabulary.learn(sample, self._assign)
 
     def describe(
         self, images: Iterable[Descriptors], words: Vocabulary
     ) -> Generator[Signature, None, None]:
-        return signatures.describe(open_device(self._config.device), images, words, self._nearest)
+        return signatures.describe(open_device(self._config.device), images, words, self._assign)
+
+    def _assign(self, rows: Descriptors, words: Descriptors) -> NDArray[np.int32]:
+        if open_device(self._config.device).traits.software:
+            return vocabulary.assign_on_host(rows, words)
+        return nearest(rows, words, 1, self._config.device)[0][:, 0]
 
     def search(
         self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
