@@ -213,3 +213,24 @@ def test_the_summary_tells_of_lone_photos_pieces_and_the_next_command(capsys):
         "next: mkdir -p 'my out/sparse' && colmap mapper --database_path 'my out/db' "
         "--image_path project/images --output_path 'my out/sparse'"
     )
+
+
+def test_the_folder_above_renames_the_photos_and_adds_none_twice():
+    fill()
+    photo(Path("project/second/0.jpg"), 3)
+    with pytest.warns(siftgpu.SiftWarning, match="now names its photos"):
+        report = siftgpu.to_colmap("project", "db")
+    assert (report.images, report.extracted, report.matched, len(report.folders)) == (4, 1, 3, 1)
+    names = query("db", "SELECT name FROM images ORDER BY image_id")
+    assert names == [("images/0.jpg",), ("images/1.jpg",), ("images/2.jpg",), ("second/0.jpg",)]
+
+    with pytest.warns(siftgpu.SiftWarning, match=r"has it as images/\d.jpg"):
+        assert len(fill().failed) == 3
+    assert query("db", "SELECT name FROM images ORDER BY image_id") == names
+
+
+def test_a_deleted_camera_is_named():
+    fill()
+    query("db", "DELETE FROM cameras WHERE camera_id = 1")
+    with pytest.raises(siftgpu.SiftError, match="images of camera 1, but not"):
+        fill()

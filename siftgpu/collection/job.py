@@ -64,6 +64,7 @@ class Job:
                 ledger = self._start(ColmapDatabase, path, None)
                 sources = self._inputs.sources
                 sources[:] = [each for each in sources if each.name not in ledger.foreign]
+                ledger.follow(sources)
                 ledger.cameras.begin(cameras, sources)
                 report.verified = 0
             self._fill(ledger)

@@ -101,7 +101,9 @@ class Cameras:
     def row(self, camera: int) -> Camera:
         columns = "model, width, height, params, prior_focal_length"
         query = f"SELECT {columns} FROM cameras WHERE camera_id = ?"
-        model, width, height, params, prior = self._sql(query, (camera,)).fetchone()
+        if not (found := self._sql(query, (camera,)).fetchone()):
+            raise FileError(f"the database has images of camera {camera}, but not that camera")
+        model, width, height, params, prior = found
         return Camera(model, width, height, params, bool(prior))
 
     def reconsider(self, image: int, source: Source, exif: Exif | None) -> bool:
