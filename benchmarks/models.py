@@ -96,6 +96,10 @@ def on_the_map(model: pycolmap.Reconstruction, database: str) -> np.ndarray:
     return pycolmap.estimate_sim3d(centres, metres) * points
 
 
+def scene_of(images: Path) -> str:
+    return images.parent.name if images.name == "images" else images.name
+
+
 def draw(points: Path, picture: Path) -> None:
     """Each model from above, coloured by height."""
     import matplotlib.pyplot as plt
@@ -114,12 +118,14 @@ def draw(points: Path, picture: Path) -> None:
 @click.argument("folders", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("-v", "--variant", "variants", multiple=True, default=[""], metavar="FLAGS")
 @click.option("--seeds", default=3)
+@click.option("--databases", type=click.Path(path_type=Path), help="Keep them here, or use them.")
 @click.option("--points", type=click.Path(path_type=Path), help="Keep those of a scene with GPS.")
 @click.option("--draw", "kept", type=click.Path(exists=True, path_type=Path), help="Draw them.")
 def main(
     folders: tuple[Path, ...],
     variants: tuple[str, ...],
     seeds: int,
+    databases: Path | None,
     points: Path | None,
     kept: Path | None,
 ) -> None:
@@ -135,13 +141,16 @@ def main(
     ):
         for images in folders:
             for name, flags in tools.items():
-                database = Path(scratch) / f"{len(runs)}.db"
-                if truth := truths(images):
-                    import_true_camera(images, database, next(iter(truth.values())).k)
-                fill(images, database, flags)
+                database = Path(databases or scratch) / f"{scene_of(images)}, {name}.db"
+                if not database.exists():
+                    if truth := truths(images):
+                        import_true_camera(images, database, next(iter(truth.values())).k)
+                    fill(images, database, flags)
                 runs[images, name] = [
                     pool.submit(reconstruct, images, database, s) for s in range(seeds)
                 ]
+        if not seeds:
+            return None
         heading("Models", "Scene", "Features", *COLUMNS)
         for (images, name), futures in runs.items():
             results = sorted((future.result() for future in futures), key=lambda each: each[0][1])
@@ -150,7 +159,7 @@ def main(
                 format(x, f) if np.isfinite(x) else ""
                 for x, f in zip(medians, FORMATS, strict=True)
             )
-            row(images.parent.name if images.name == "images" else images.name, name, *cells)
+            row(scene_of(images), name, *cells)
             if len(middle := results[len(results) // 2][1]):
                 located[name] = middle.astype(np.float32)
     if points:

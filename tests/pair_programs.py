@@ -30,11 +30,13 @@ def record_pair(ledger, lengths, placed=True):
         sides.append(Stored.within(staging.buffer, Side(np.empty(staging.shape, np.uint8), places)))
         Arrival(staging, sides[-1], ledger).record(ledger)
     record_neighbours(ledger, ledger, scratch, *sides)
-    matcher.record_matching(ledger, ledger, scratch, [matcher.Comparison(*sides)], Rules(), 0)
+    matcher.record_matching(
+        ledger, ledger, scratch, [matcher.Comparison(*sides)], Rules(), 0, ledger
+    )
     for epipolar in (False, True) if placed else ():
         pair = matcher.Comparison(*sides, Guide.of(epipolar, np.eye(3), 4))
         lists = matcher.record_matching(
-            ledger, ledger, scratch, [pair], Rules(local_affine=True), 0
+            ledger, ledger, scratch, [pair], Rules(local_affine=True), 0, ledger
         )
         arrays = lists.spans, lists.correspondences
         record_search(ledger, ledger, scratch, *arrays, list(SAMPLE_SIZES), Criteria())

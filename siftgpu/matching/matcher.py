@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -89,9 +90,11 @@ def record_matching(
     pairs: Sequence[Comparison[Any]],
     rules: Rules,
     serial: Variable,
+    early: Commands,
 ) -> MatchLists:
     """All sides have places or none has. A barrier must follow.
 
+    `early` gets what can be done while the host still copies the sides, and must run first.
     On `CudaSide`s the tensor cores start at once, and they must be done before the commands run.
     """
     placed, gathered = pairs[0].first.places is not None, isinstance(pairs[0].first, CudaSide)
@@ -102,7 +105,7 @@ def record_matching(
     tops = list(accumulate((len(pair.first.tiles) * TILE for pair in pairs), initial=0))
     lefts = list(accumulate((len(pair.second.tiles) * TILE for pair in pairs), initial=0))
     by_row, blocks = _arrays(scratch, tops[-1], len(pairs), placed)
-    candidates = _record_gathered if gathered else _record_one_by_one
+    candidates = _record_gathered if gathered else partial(_record_one_by_one, early)
     blocks["seeds"] = candidates(
         commands, shaders, scratch, pairs, rules, program["match_candidates"], tops, lefts, by_row
     )
@@ -128,6 +131,7 @@ def record_matching(
 
 
 def _record_one_by_one(
+    early: Commands,
     commands: Commands,
     shaders: ShaderBag,
     scratch: Scratch,
@@ -151,7 +155,7 @@ def _record_one_by_one(
     ]
 
     commands.stage("distances")
-    commands.fill(words, _NONE)
+    early.fill(words, _NONE)
     commands.barrier(BUFFERS)
     for (first, second, guide), (rows, columns) in zip(pairs, own_keys, strict=True):
         for number, patch in enumerate(distances.patches(shaders, first, second)):

@@ -72,6 +72,7 @@ class _Recording:
 
     commands: Commands
     arrivals: Sequence[Arrival] = ()
+    early: Commands | None = None  # before the arrivals
     lists: MatchLists | None = None
     verdicts: Verdicts | None = None
     arrays: Sequence[DeviceArray] = ()
@@ -170,8 +171,9 @@ class Batches:
                 stored = cache.admit({key: None for each in requests for key in each[:2]}, new)
             recording = _Recording(commands, self._arrivals(scratch, arriving, stored))
             pairs = [Comparison(stored[a], stored[b], guide) for a, b, guide, _ in requests]
+            recording.early = Commands(self._context.gl)
             recording.lists = lists = record_matching(
-                commands, self._shaders, scratch, pairs, rules, self._serial
+                commands, self._shaders, scratch, pairs, rules, self._serial, recording.early
             )
             if lists.spans is not None and lists.correspondences is not None and models:
                 assert criteria
@@ -189,7 +191,9 @@ class Batches:
             return recording
 
         def upload(recording: _Recording) -> Callable[[], list[Outcome] | None]:
+            assert recording.early
             self._serial.value = serial
+            recording.early.run()
             _send(recording.arrivals, arriving)
             if recording.verdicts:
                 recording.verdicts.pose(problems, serial)
