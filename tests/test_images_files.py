@@ -330,6 +330,20 @@ def test_jpeg_that_lacks_its_middle_is_named(read):
     assert (read(encode(np.full((24, 24), 128, np.uint8), "JPEG")).pixels == 128).all()
 
 
+@pytest.mark.parametrize("name", JPEGS)
+def test_jpeg_damage_is_named_whenever_libjpeg_notices(name, read, capfd):
+    noticed = 0
+    for start in range(3000, len(JPEGS[name]) - 500, len(JPEGS[name]) // 12):
+        data = JPEGS[name][:start] + bytes(range(1, 65)) + JPEGS[name][start + 64 :]
+        capfd.readouterr()
+        cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
+        if "Corrupt JPEG data" in capfd.readouterr().err:
+            noticed += 1
+            with pytest.warns(SiftWarning, match="image: .*damaged"):
+                assert read(data).size == GREY.shape[::-1]
+    assert noticed >= 3
+
+
 OPAQUE = GREY > 60
 ALPHA = OPAQUE * np.uint8(9)
 TRANSPARENT_FILES = {

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
+import simplejpeg
 from imagecodecs import Jpeg8Error, jpeg8_decode
 from PIL.JpegImagePlugin import JpegImageFile
 
@@ -33,7 +34,28 @@ def decode_jpeg(stream: BinaryIO, request: Request) -> Raster:
     header = JpegImageFile(stream)
     request.check_size(*header.size)
     body, data = stream.tell(), content(stream)
-    has_end, raster = data.rfind(_END, body) >= 0, None
+    try:
+        raster = _flawless(header, data, request)
+    except ValueError as complaint:
+        raster = _salvaged(header, data, body, request, str(complaint))
+    return replace(raster, exif_orientation=exif_orientation(header.info.get("exif"), request.name))
+
+
+def _flawless(header: JpegImageFile, data: bytes, request: Request) -> Raster:
+    """Raises ValueError with libjpeg's first complaint, which the other bindings keep quiet."""
+    if header.mode == "CMYK":
+        simplejpeg.decode_jpeg(data, "CMYK", strict=True)
+        return _pixels(header, data, request)
+    if request.every_band and header.mode == "RGB":
+        return Raster.of(simplejpeg.decode_jpeg(data, "RGB", strict=True))
+    return Raster.of(simplejpeg.decode_jpeg(data, "GRAY", strict=True)[..., 0])
+
+
+def _salvaged(
+    header: JpegImageFile, data: bytes, body: int, request: Request, complaint: str
+) -> Raster:
+    """A file that is unusual, lacks its end marker or is damaged. A cut one is refused."""
+    has_end, raster, cut = data.rfind(_END, body) >= 0, None, False
     if has_end:
         with suppress(Jpeg8Error):  # a stray marker, which may lie beyond the picture
             raster = _pixels(header, data, request)
@@ -43,9 +65,11 @@ def decode_jpeg(stream: BinaryIO, request: Request) -> Raster:
         if cut and not has_end:
             raise Refusal("truncated")
         raster = raster or _pixels(header, codes + _END, request)
-        if cut:
-            request.warn("damaged: its data ends before the picture does")
-    return replace(raster, exif_orientation=exif_orientation(header.info.get("exif"), request.name))
+    if cut:
+        request.warn("damaged: its data ends before the picture does")
+    elif has_end and complaint.startswith("Corrupt JPEG data"):
+        request.warn(f"it may be damaged ({complaint})")
+    return raster
 
 
 def _pixels(header: JpegImageFile, data: bytes, request: Request) -> Raster:
