@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 import warnings
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from siftgpu.errors import DeviceError, SiftWarning
 from siftgpu.gl.context import Context
+from siftgpu.gl.discovery import release_memory
 from siftgpu.gl.memory import Memory
 from siftgpu.gl.thread import claim_process
 
@@ -25,6 +27,12 @@ _WORTH = 1.0  # seconds that CUDA could have saved, or will: about what starting
 _ADVICE = "pip install 'siftgpu[cuda]'"
 
 done: Counter[str] = Counter()  # in this process: "pairs" on tensor cores, and "photos" decoded
+_counting = threading.Lock()
+
+
+def count(kind: str, number: int) -> None:
+    with _counting:
+        done[kind] += number
 
 
 def _switch() -> str | None:
@@ -67,7 +75,7 @@ class FastPath:
         self._starter: threading.Thread | None = None
         self._lock = threading.Lock()
         self._failure: str | None = None
-        self._warned = self._awaited = False
+        self._unwarned, self._awaited = threading.Lock(), False
         self._seconds = 0.0
 
     @property
@@ -92,8 +100,7 @@ class FastPath:
         self._seconds += seconds
         self.expect(self._seconds)
         gpu = self.ready() if is_forced() else None if self.obstacle() else self.gpu
-        if self._failure and not self._warned:
-            self._warned = True
+        if self._failure and self._unwarned.acquire(blocking=False):
             message = f"OpenGL does all the work, since CUDA failed: {self._failure}"
             warnings.warn(message, SiftWarning, stacklevel=2)
         return gpu
@@ -132,17 +139,19 @@ class FastPath:
         context = self._context
         if (ordinal := driver.ordinal_of(context.traits.cuda_uuid or b"")) is None:
             raise DeviceError(f"it does not list {context.traits.name}")
-        for step in (driver.gpu_at, lambda ordinal: driver.gpu_at(ordinal).build()):
+        gpu = driver.gpu_at(ordinal)
+        for source in ("arrays", "distances", "jpeg"):
             if not (self._awaited or threading.main_thread().is_alive()):
                 return None  # the program has ended, and waits for this thread
-            step(ordinal)
-        gpu = driver.gpu_at(ordinal)
+            gpu.build(source)
 
         def test() -> None:
             SharedBuffer(context, 1, gpu).close()
             context.resident(Memory).register(self)
 
         context.post(test).result()
+        # The drivers crash at exit if a thread still has the context, and it has shared memory.
+        atexit.register(release_memory)
         return gpu
 
     @property
