@@ -12,8 +12,8 @@ layout(local_size_x = 32) in;
 layout(std430, binding = 5) writeonly buffer FeatureBits { uint feature_bits[]; };
 
 const int BINS = 36, SIDE = 18, PADDED = SIDE + 2;
-const float SPACING = 2.0 * 1.5 * EXTENT / float(SIDE);  // in sigmas
-const float FALLOFF = 0.5 * SPACING * SPACING / (1.5 * 1.5);  // of the window, by the squared step
+const float SPACING = 2.0 * WINDOW * EXTENT / float(SIDE);  // in sigmas
+const float FALLOFF = 0.5 * SPACING * SPACING / (WINDOW * WINDOW);  // by the squared step
 
 shared float samples[PADDED * PADDED];
 shared uint contrast_bits;  // the largest departure from the centre's value
@@ -53,12 +53,13 @@ void vote(View view, vec2 offset, mat2 frame, float unit) {
     }
 }
 
-void smooth_into(int to) {
+// The first smoothing fills the gaps between the taps of the second.
+void smooth_into(int to, int stride) {
     const float kernel[7] = float[](1, 3, 6, 7, 6, 3, 1);
     for (int bin = int(gl_LocalInvocationIndex); bin < BINS; bin += 32) {
         float sum = 0.0;
         for (int k = 0; k < 7; ++k) {
-            int from = (bin + k + BINS - 3) % BINS;
+            int from = (bin + (k - 3) * stride + BINS) % BINS;
             sum += kernel[k] * (to == 0 ? float(votes[from]) : smoothed[0][from]);
         }
         smoothed[to][bin] = sum / 27.0;
@@ -124,9 +125,9 @@ void orient(uint index) {
     float unit = 2097152.0 / uintBitsToFloat(contrast_bits);
     vote(view, keypoint.offset, frame, unit);
     barrier();
-    smooth_into(0);
+    smooth_into(0, 1);
     barrier();
-    smooth_into(1);
+    smooth_into(1, STRIDE);
     barrier();
     if (thread == 0u) store_peaks(index, keypoint, unit);
 }

@@ -3,6 +3,13 @@
 // and 0.15 in noise. `agreement` is the highest bin's share of them.
 #include "extract_keypoint.glsl"
 
+// Sigmas to the nearest edge. A descriptor that the edge cuts differs from that in another view.
+float room(Keypoint keypoint) {
+    vec2 before = vec2(keypoint.pixel) + keypoint.offset;
+    vec2 after = vec2(plan.octaves[keypoint.octave].size - 1 - keypoint.pixel) - keypoint.offset;
+    return min(min(before.x, before.y), min(after.x, after.y)) / keypoint.sigma;
+}
+
 vec4 score(Keypoint keypoint, float slope, float agreement) {
     float strength = max(abs(keypoint.response), 1e-20);
     float scale = keypoint.sigma * plan.octaves[keypoint.octave].pixel_size;
@@ -19,7 +26,8 @@ vec4 score(Keypoint keypoint, float slope, float agreement) {
     const float SLOPE_FLOOR = 0.6;
     strength *= pow(scale, 1.25) * pow(max(agreement, 0.01) / (slope + SLOPE_FLOOR), 0.75);
     strength /= pow(keypoint.edginess, 0.25) * pow(stretch, 1.5);
-    return strength * vec4(1, vec3(0.3));  // further angles add no new position
+    if (MARGIN > 0.0) strength *= clamp(room(keypoint) / max(MARGIN, 1e-9), 0.1, 1.0);
+    return strength * vec4(1, vec3(FURTHER));  // further angles add no new position
 #elif BY_SCALE
     return vec4(scale);
 #else

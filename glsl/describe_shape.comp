@@ -49,12 +49,15 @@ mat2 unit_root(vec3 m, float limit) {
     return root * inversesqrt(determinant(root));
 }
 
-// The same axes, with their ratio raised to the power SHARE.
+// The same axes, with their ratio raised to the power SHARE. Noise makes round blobs oval, so a
+// ratio whose logarithm is not well over NOISE takes a lower power.
 mat2 eased(mat2 shape) {
     float half_trace = max(0.5 * (shape[0][0] + shape[1][1]), 1.0);
     float long_axis = half_trace + sqrt(half_trace * half_trace - 1.0);
+    float measured = 2.0 * log(long_axis), share = SHARE;
+    if (NOISE > 0.0) share *= measured * measured / (measured * measured + NOISE * NOISE);
     mat2 ellipse = shape * shape;
-    return unit_root(vec3(ellipse[0], ellipse[1][1]), max(pow(long_axis, 2.0 * SHARE), 1.001));
+    return unit_root(vec3(ellipse[0], ellipse[1][1]), max(pow(long_axis, 2.0 * share), 1.001));
 }
 
 void adapt(uint index) {
@@ -69,7 +72,7 @@ void adapt(uint index) {
         mat2 ellipse = shape * transpose(shape);
         shape = unit_root(vec3(ellipse[0], ellipse[1][1]), MAX_STRETCH);
     }
-    if (SHARE < 1.0) shape = eased(shape);
+    if (SHARE < 1.0 || NOISE > 0.0) shape = eased(shape);
     if (gl_LocalInvocationIndex == 0u) keypoints[index].shape = vec4(shape[0], shape[1]);
 }
 

@@ -4,6 +4,8 @@
 // Writes:   keypoints[] without angles, and feature_bits[] without features.
 // With SUBPIXEL a quadratic is fitted, moving up to four times while its peak is nearer to another
 // pixel. Without it the candidate's own pixel and level stand.
+// Two keypoints of one blob fail each other's ratio test. With ONE_PER_BLOB one of them yields,
+// judging by the pixels around it alone, so that tiles give the same result.
 #include "detect_fit.glsl"
 #include "extract_bands.glsl"
 #include "list_histopyramid.glsl"
@@ -36,6 +38,29 @@ vec3 climb(int octave, int level, inout ivec2 pixel, inout Cube dog) {
         offset = peak_offset(dog);
     }
     return offset;
+}
+#endif
+
+#if ONE_PER_BLOB
+// Whether the fit has moved next to a peak that is higher than the one it started from.
+bool has_strayed(Cube dog, float start) {
+    float polarity = sign(start), across = max(highest(polarity * dog.below), highest(polarity * dog.above));
+    return max(across, highest(polarity * dog.here)) > abs(start);
+}
+
+// The next octave has every second pixel of the last levels. If the blob peaks a level higher on the
+// four of those around it, that octave finds it too. Origins are even, so tiles agree on the four.
+bool is_next_octaves(Octave octave, ivec2 pixel, float polarity) {
+    vec2 heights = vec2(-1e30);
+    for (int corner = 0; corner < 4; ++corner) {
+        ivec2 at = octave.corner + min((pixel & ~1) + 2 * ivec2(corner % 2, corner / 2), octave.size - 1);
+        vec3 levels = vec3(
+            texelFetch(gaussians, ivec3(at, LEVELS), 0).x,
+            texelFetch(gaussians, ivec3(at, LEVELS + 1), 0).x,
+            texelFetch(gaussians, ivec3(at, LEVELS + 2), 0).x);
+        heights = max(heights, polarity * (levels.yz - levels.xy));
+    }
+    return heights.y > heights.x;
 }
 #endif
 
@@ -76,6 +101,7 @@ void main() {
     uvec2 cell = uvec2(octave.origin + pixel) / 4u | uvec2(0, index << 27);
     Cube dog = read_cube(index, pixel, level);
     if (!is_extremum(dog)) return;
+    float start = dog.here[1][1];
 #if SUBPIXEL
     vec3 offset = climb(index, level, pixel, dog);
 #else
@@ -93,6 +119,10 @@ void main() {
         && all(lessThanEqual(offset.xy, vec2(octave.size - 1 - pixel)));
     if (!accepted || is_masked_out((vec2(octave.origin + pixel) + offset.xy) * octave.pixel_size))
         return;
+#if ONE_PER_BLOB
+    if (has_strayed(dog, start)) return;
+    if (level == LEVELS && is_next_octaves(octave, pixel + ivec2(floor(offset.xy)), sign(start))) return;
+#endif
 
     float sigma = BASE_SIGMA * exp2((float(level) + offset.z) / float(LEVELS));
     feature_bits[candidate] = append(Keypoint(

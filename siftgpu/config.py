@@ -55,11 +55,19 @@ class Tuning:
 
     base_sigma: float = 1.6  # blur of each octave's first level, in that octave's pixels
     blur_extent: float = 4.0  # a blur's radius is ceil(blur_extent * sigma - 0.5)
+    exact_blur: bool = False  # blurs make up for the variance that their cut-off tails held
     min_octave_side: int = 16  # no octave has a shorter side
-    orientation_extent: float = 3.0  # radius of the voting window, in units of 1.5 sigma
+    one_per_blob: bool = False  # a keypoint yields to another candidate of the same blob
+    orientation_window: float = 1.5  # of the Gaussian that weighs the votes, in sigmas
+    orientation_extent: float = 3.0  # radius of the voting window, in units of that
+    orientation_stride: int = 1  # bins between the taps of the votes' second smoothing, 1 to 3
     orientation_peak: float = 0.8  # least height of an extra peak, relative to the highest
     cell_width: float = 3.0  # side of a descriptor cell, in sigmas
+    pooling_range: float = 2.0  # pooled windows are up to this many times larger and smaller
     shape_share: float = 1.0  # power of the measured stretch that affine frames take
+    shape_noise: float = 0.0  # the logarithm of a stretch that takes half that power
+    score_margin: float = 0.0  # the score falls within this many sigmas of the image's edge
+    further_score: float = 0.3  # of a keypoint's further orientations, relative to its first
     pixel_gradients: bool = False  # for given keypoints that are large for the level they name
     raw_descriptors: bool = False  # float32 histograms, not normalised, in place of bytes
     upright_as_stored: bool = False  # `upright` ignores the EXIF orientation
@@ -187,15 +195,19 @@ class Config:
     def _without_effect(self) -> list[str]:
         """The options and constants that others have turned off."""
         scored = self.max_features is not None and self.rank == "score"
+        voted, rescored = scored or not self.upright, scored and not self.tuning.early_score
         effective = {
             ("rank",): self.max_features is not None,
             ("auto_range",): self.intensity_range is None,
             ("max_orientations",): not self.upright,
             ("upright_as_stored",): self.upright,
             ("orientation_peak",): self.peaks > 1,
-            ("orientation_extent",): scored or not self.upright,
+            ("orientation_window", "orientation_extent", "orientation_stride"): voted,
             ("early_score",): scored,
-            ("shape_share",): self.affine_shape,
+            ("score_margin",): rescored,
+            ("further_score",): rescored and self.peaks > 1,
+            ("shape_share", "shape_noise"): self.affine_shape,
+            ("pooling_range",): self.descriptors and self.domain_size_pooling,
             ("cell_width", "domain_size_pooling", "raw_descriptors"): self.descriptors,
         }
         return [name for names, has_effect in effective.items() if not has_effect for name in names]
@@ -208,8 +220,20 @@ _RESOURCES = "max_memory", "max_pixels", "device"  # options that leave the feat
 _RECORDED = ["preset", *(name for name in declared(Config) if name not in _RESOURCES)]
 
 DEFAULT_PRESET = "balanced"
-# Wider cells raise precision. Noise inflates a measured stretch, so a little less matches better.
-_MATCHABLE = Tuning(cell_width=3.5, blur_extent=3.0, shape_share=0.85)
+# docs/quality.md gives the reason for each.
+_MATCHABLE = Tuning(
+    blur_extent=3.0,
+    exact_blur=True,
+    one_per_blob=True,
+    orientation_window=1.75,
+    orientation_stride=3,
+    cell_width=3.5,
+    pooling_range=1.7,
+    shape_share=0.75,
+    shape_noise=0.5,
+    score_margin=7.0,
+    further_score=0.1,
+)
 # Many candidates, for the ranking to choose from.
 _BALANCED = {
     "max_features": 8192,

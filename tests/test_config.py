@@ -86,6 +86,11 @@ def test_fingerprints_stay_as_they_were_stored(pickled):
         ({"upright": True}, {"max_orientations": 1}),
         ({}, {"peak_threshold": 0.03}),
         ({}, {"tuning": Tuning(cell_width=3.5)}),
+        ({}, {"tuning": Tuning(pooling_range=1.5, shape_noise=1, score_margin=7, further_score=1)}),
+        ({"domain_size_pooling": True}, {"tuning": Tuning(pooling_range=1.5)}),
+        ({"affine_shape": True}, {"tuning": Tuning(shape_noise=0.5)}),
+        ({"max_features": 9, "rank": "score"}, {"tuning": Tuning(score_margin=7)}),
+        ({"upright": True}, {"tuning": Tuning(orientation_window=2, orientation_stride=3)}),
         ({"descriptors": False}, {"tuning": Tuning(cell_width=3.5, shape_share=0.5)}),
     ],
 )

@@ -110,7 +110,7 @@ def test_pooled_descriptors_agree_with_the_reference():
         some(interior(Sift("classic", domain_size_pooling=pooling).extract(photo()), 10), 40)
         for pooling in (True, False)
     )
-    expected = expected_descriptors(photo(), found, stage._POOLED_DOMAINS)
+    expected = expected_descriptors(photo(), found, (0.5, 0.71, 1.0, 1.41, 2.0))
     np.testing.assert_array_equal(found.keypoints, plain.keypoints)
     assert_alike(found.descriptors, expected, 0.995)
     assert np.median(cosines(plain.descriptors, expected)) < 0.99
@@ -158,11 +158,13 @@ def test_shapes_and_their_descriptors_agree_with_the_reference():
 def test_the_presets_take_a_share_of_the_stretch():
     sift = Sift("best", max_features=100)
     tuning = sift._config.tuning
-    whole = Sift._with_config(replace(sift._config, tuning=replace(tuning, shape_share=1.0)))
+    unshared = replace(tuning, shape_share=1.0, shape_noise=0.0)
+    whole = Sift._with_config(replace(sift._config, tuning=unshared))
     rows = sift.extract(photo()).keypoints
     eased, full = (stretch(each.describe(photo(), rows).affine) for each in (sift, whole))
     assert np.median(full / eased) > 1.02
-    np.testing.assert_allclose(eased, full**tuning.shape_share, rtol=0.005)
+    trust = np.log(full) ** 2 / (np.log(full) ** 2 + tuning.shape_noise**2)
+    np.testing.assert_allclose(eased, full ** (tuning.shape_share * trust), rtol=0.005)
 
 
 def test_frames_hold_scale_and_angle_and_a_bounded_stretch():

@@ -1,6 +1,7 @@
 """Keypoints: where they are, how large, and which are refused."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,6 +66,22 @@ def test_a_blob_between_pixels_is_found_once():
     image = floats(0.2 + 0.6 * blob((64, 64), (31.5, 31.5), 3.0))
     found = extract(image, first_octave=0, upright=True, peak_threshold=0.02)
     np.testing.assert_allclose(found.xy, [(31.5, 31.5)], atol=0.06)
+
+
+def test_the_presets_seldom_find_a_blob_twice():
+    def twins_and_blobs(sift):
+        found = sift.extract(photo())
+        near = np.linalg.norm(found.xy[:, None] - found.xy, axis=2) < 0.5 * found.scale
+        alike = np.abs(np.log2(found.scale[:, None] / found.scale)) < 0.5
+        twins = np.sum((near & alike).sum(axis=1) > 1)
+        return twins, len(found) - twins / 2
+
+    sift = Sift(upright=True, descriptors=False)
+    tuning = replace(sift._config.tuning, one_per_blob=False)
+    twins, blobs = twins_and_blobs(sift)
+    before = twins_and_blobs(Sift._with_config(replace(sift._config, tuning=tuning)))
+    assert twins < 0.5 * before[0]
+    assert blobs > 0.95 * before[1]
 
 
 def test_the_peak_threshold_bounds_the_refined_response():

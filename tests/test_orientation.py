@@ -19,13 +19,14 @@ def by_keypoint(features):
     return np.split(np.arange(len(features)), np.flatnonzero(moved) + 1)
 
 
-def test_angles_agree_with_the_reference():
-    space, config = levels_of(photo())
-    found = interior(Sift("classic", max_orientations=4).extract(photo()), 5)
+@pytest.mark.parametrize("preset", ["classic", "balanced"])
+def test_angles_agree_with_the_reference(preset):
+    space, config = levels_of(photo(), preset)
+    found = interior(Sift(preset, max_orientations=4).extract(photo()), 6)
     errors, same_count = [], []
     for rows in by_keypoint(found)[::2]:
         xy, scale = found.xy[rows[0]], found.scale[rows[0]]
-        expected = orientations(level_for(space, config, scale), xy, scale)[:4]
+        expected = orientations(level_for(space, config, scale), xy, scale, config.tuning)[:4]
         same_count.append(len(rows) == len(expected))
         errors += list(map(angle_between, found.angle[rows], expected))
     assert len(errors) > 100

@@ -39,9 +39,11 @@ def test_levels_equal_the_reference(size, options):
             assert np.abs(after - pyramid.blur(before, np.sqrt(variance))).max() < cut_off
 
 
-def test_each_level_spreads_a_blob_by_its_sigma_and_leaves_it_in_place():
+@pytest.mark.parametrize("preset", ["classic", "balanced"])
+def test_each_level_spreads_a_blob_by_its_sigma_and_leaves_it_in_place(preset):
     centre, sigma = (101.3, 90.6), 2.0
-    space, config = levels_of(blob((200, 190), centre, sigma).astype(np.float32), auto_range=False)
+    image = blob((200, 190), centre, sigma).astype(np.float32)
+    space, config = levels_of(image, preset, auto_range=False)
     for octave, levels in enumerate(space[:3], config.first_octave):
         for number, level in enumerate(levels):
             y, x = np.indices(level.shape) * 2.0**octave

@@ -40,6 +40,17 @@ def fit_peak(dog, at):
     return at, offset
 
 
+def yields(dog, start, at, offset):
+    """Whether the fit ended beside a higher peak, or the next octave sees the blob a level up."""
+    polarity, (level, y, x) = np.sign(dog[tuple(start)]), at
+    around = polarity * dog[level - 1 : level + 2, y - 1 : y + 2, x - 1 : x + 2]
+    if around.max() > abs(dog[tuple(start)]):
+        return True
+    row, column = ((at + offset)[1:] // 2).astype(int)
+    here, above = polarity * dog[-2:, ::2, ::2][:, row : row + 2, column : column + 2]
+    return level == len(dog) - 2 and above.max() > here.max()
+
+
 def keypoints(space, config):
     """Rows of x, y, sigma and the signed response, in image pixels."""
     rows, ratio = [], config.edge_threshold
@@ -61,6 +72,7 @@ def keypoints(space, config):
                 and np.abs(offset).max() < 1.5
                 and (place >= 0).all()
                 and (place[1:] <= np.array(dog.shape[1:]) - 1).all()
+                and not (config.tuning.one_per_blob and yields(dog, start, at, offset))
             ):
                 sigma = config.tuning.base_sigma * 2 ** (place[0] / config.levels)
                 rows.append([*np.multiply((place[2], place[1], sigma), 2.0**octave), response])

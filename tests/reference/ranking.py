@@ -18,9 +18,12 @@ def matchability(space, config, xy, scale, response):
     edginess = np.trace(curvature) ** 2 / abs(np.linalg.det(curvature))
 
     # The mean gradient for each sigma, times the area of the window in the kernel's samples.
-    places, slopes = gradients(level_for(space, config, scale), xy, scale * np.eye(2), 3 * 1.5)
-    mean = np.average(np.hypot(*slopes.T), weights=gaussian(places, 1.5))
-    slope = mean / 2.0**number * 2 * np.pi * 3**2
-    votes = smoothed_votes(level_for(space, config, scale), xy, scale)
+    window = config.tuning.orientation_window
+    places, slopes = gradients(level_for(space, config, scale), xy, scale * np.eye(2), 3 * window)
+    mean = np.average(np.hypot(*slopes.T), weights=gaussian(places, window))
+    slope = mean / 2.0**number * 2 * np.pi * 3**2 * window / 1.5
+    votes = smoothed_votes(level_for(space, config, scale), xy, scale, config.tuning)
     agreement = votes.max() / votes.sum()
-    return response * scale**1.25 * (agreement / (slope + 0.6)) ** 0.75 / edginess**0.25
+    room = min(*xy, *(np.array((width - 1, height - 1)) * 2.0**number - xy)) / scale
+    inside = np.clip(room / config.tuning.score_margin, 0.1, 1)
+    return response * scale**1.25 * (agreement / (slope + 0.6)) ** 0.75 / edginess**0.25 * inside

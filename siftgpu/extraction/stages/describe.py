@@ -10,11 +10,12 @@ from siftgpu.gl.commands import BUFFERS
 from siftgpu.shaderbag import Constant
 
 _SHAPE = {"WINDOW": 4.0, "ITERATIONS": 3, "FINER": 1, "MAX_STRETCH": 4.0}
-_POOLED_DOMAINS = (0.5, 0.71, 1.0, 1.41, 2.0)  # relative sizes of the descriptor's window
 
 
 def _domains(config: Config) -> tuple[float, ...]:
-    return _POOLED_DOMAINS if config.domain_size_pooling else (1.0,)
+    """The relative sizes of the descriptor's window."""
+    powers = (-1, -0.5, 0, 0.5, 1) if config.domain_size_pooling else (0,)
+    return tuple(round(math.pow(config.tuning.pooling_range, power), 2) for power in powers)
 
 
 def _groups(capacity: int) -> int:
@@ -33,7 +34,11 @@ def _over_list(
 def reach(config: Config) -> float:
     """How many sigmas from a keypoint these stages may read."""
     tuning = config.tuning
-    half_sides = [1.7 * tuning.orientation_extent, 2.6 * tuning.cell_width * max(_domains(config))]
+    half_sides = [
+        1.13 * tuning.orientation_window * tuning.orientation_extent,
+        2.6 * tuning.cell_width * max(_domains(config)),
+        tuning.score_margin,
+    ]
     stretch = 1.0
     if config.affine_shape:
         half_sides.append(2.7 * _SHAPE["WINDOW"])
@@ -54,7 +59,11 @@ def recognise(recording: Recording) -> None:
 
 def adapt_shapes(recording: Recording) -> None:
     plan = recording.plan
-    constants: dict[str, Constant] = {**_SHAPE, "SHARE": float(plan.config.tuning.shape_share)}
+    constants: dict[str, Constant] = {
+        **_SHAPE,
+        "SHARE": float(plan.config.tuning.shape_share),
+        "NOISE": float(plan.config.tuning.shape_noise),
+    }
     recording.stage("shape")
     _over_list(recording, "describe_shape", constants, plan.capacity.keypoints, work_each=8)
 
@@ -64,11 +73,15 @@ def orient(recording: Recording) -> None:
     constants: dict[str, Constant] = {
         "PEAKS": config.peaks,
         "PEAK_RATIO": float(config.tuning.orientation_peak),
+        "WINDOW": float(config.tuning.orientation_window),
         "EXTENT": float(config.tuning.orientation_extent),
+        "STRIDE": config.tuning.orientation_stride,
         "UPRIGHT": config.upright,
         "AFFINE_SHAPE": config.affine_shape,
         "BY_SCORE": config.rank == "score",
         "EARLY_SCORE": config.tuning.early_score,
+        "MARGIN": float(config.tuning.score_margin),
+        "FURTHER": float(config.tuning.further_score),
         "BY_SCALE": config.rank == "scale",
     }
     recording.stage("orient")

@@ -38,6 +38,7 @@ def refine(recording: Recording, *, subpixel: bool) -> Callable[[], object]:
         "BASE_SIGMA": float(plan.config.tuning.base_sigma),
         "LEAF_BITS": CANDIDATE_BITS,
         "SUBPIXEL": subpixel,
+        "ONE_PER_BLOB": plan.config.tuning.one_per_blob,
     }
     groups = -(-plan.capacity.candidates // 64)
     recording.stage("refine")

@@ -25,7 +25,13 @@ Taps = tuple[tuple[float, ...], ...]  # one row for each phase of an enlargement
 @lru_cache(maxsize=256)
 def _gaussian(sigma: float, config: Config) -> tuple[float, ...]:
     radius = max(math.ceil(config.tuning.blur_extent * sigma - 0.5), 0)
-    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / max(sigma, 1e-3)) ** 2)
+    offsets, width = np.arange(-radius, radius + 1), max(sigma, 1e-3)
+    taps = np.exp(-0.5 * (offsets / width) ** 2)
+    # Cut at 3 sigma, a blur lacks up to 3 % of its variance, and each level another share. That is
+    # as much as the DoG of a blob differs between levels, so a wider bell makes up for it.
+    for _ in range(8 if config.tuning.exact_blur and radius > 1 else 0):
+        width *= sigma / math.sqrt(np.average(offsets**2, weights=taps))
+        taps = np.exp(-0.5 * (offsets / width) ** 2)
     return tuple((taps / taps.sum()).tolist())
 
 
