@@ -81,7 +81,7 @@ float squared_error(Model model, vec4 points, vec4 scale) {
 float steepness(vec2 sigmas) {
     const float NOISE = 0.3, STEEPEST = 160.0;  // the gain halves at NOISE pixels for a fine keypoint
     const float UNKNOWN_SIGMA = 4.0;
-    float squared = sigmas.x > 0.0 ? 0.5 * dot(sigmas, sigmas) : UNKNOWN_SIGMA * UNKNOWN_SIGMA;
+    float squared = all(greaterThan(sigmas, vec2(0))) ? 0.5 * dot(sigmas, sigmas) : UNKNOWN_SIGMA * UNKNOWN_SIGMA;
     return min(max_error * max_error / (NOISE * NOISE), STEEPEST) / (1.0 + 0.25 * squared);
 }
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pycolmap
 import pytest
@@ -227,6 +228,24 @@ def test_the_folder_above_renames_the_photos_and_adds_none_twice():
     with pytest.warns(siftgpu.SiftWarning, match=r"has it as images/\d.jpg"):
         assert len(fill().failed) == 3
     assert query("db", "SELECT name FROM images ORDER BY image_id") == names
+
+
+def test_hloc_follows_the_folder_above_too():
+    siftgpu.to_hloc("project/images", "out", **OPTIONS)
+    with pytest.warns(siftgpu.SiftWarning, match="now names its photos"):
+        report = siftgpu.to_hloc("project", "out")
+    assert (report.images, report.extracted, report.matched) == (3, 0, 0)
+    assert Path("out/pairs.txt").read_text().startswith("images/0.jpg images/1.jpg")
+    with h5py.File("out/features.h5") as features:
+        assert list(features) == ["images"]
+
+
+def test_an_unknown_camera_model_is_named():
+    fill()
+    query("db", "UPDATE cameras SET model = 99")
+    query("db", "DELETE FROM two_view_geometries")
+    with pytest.raises(siftgpu.SiftError, match="camera model 99"):
+        fill()
 
 
 def test_a_deleted_camera_is_named():

@@ -308,3 +308,9 @@ def test_a_caption_is_no_overlap(estimator, p, shift, size, kind):
     matches = problem(p, p)[2]
     a, b = features(p, image_size=SIZE), features(p[::-1] + shift, image_size=size)
     assert verify(a, b, matches, "homography").kind == kind
+
+
+def test_keypoints_need_no_scale():
+    a, b, matches = problem(*stereo(100))
+    a.scale[:], b.scale[::2] = 0, np.nan
+    assert len(verify(a, b, matches).inliers) == 100

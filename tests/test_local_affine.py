@@ -87,3 +87,8 @@ def test_keypoints_without_scales_are_refused():
     a, b = (replace(f, keypoints=f.keypoints * np.float32([1, 1, 0, 0])) for f in repeated())
     with pytest.raises(siftgpu.SiftError, match="needs the keypoints' scales"):
         siftgpu.match(a, b, local_affine=True)
+
+
+def test_sparse_features_get_wider_neighbourhoods():
+    a, b = repeated(count=36)
+    assert len(siftgpu.match(a, b, local_affine=True)) > 30

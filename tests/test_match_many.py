@@ -188,3 +188,4 @@ def test_taking_out_any_one_barrier_is_noticed(device, monkeypatch, model):
     assert not without(None)
     assert totals[0] >= (12 if model else 4)
     assert [n for n in range(totals[0]) if not without(n)] == []
+    siftgpu.release_memory()  # the last run left its writes without a barrier

@@ -83,6 +83,7 @@ class Job:
 
                 asking = None if queries is None else as_path("queries", queries)
                 ledger = self._start(HlocFolder, path / LEDGER, asking)
+                ledger.follow(self._inputs.sources)
             chosen = self._fill(ledger)
             with self._report.stage("finish"):
                 ledger.export({image: name for name, image in self._ids.items()}, chosen)

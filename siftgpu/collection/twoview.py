@@ -13,6 +13,7 @@ import numpy as np
 
 from siftgpu import cameras
 from siftgpu.collection.values import Camera, Rows, TwoView, View
+from siftgpu.errors import FileError
 from siftgpu.geometry.evidence import PLANAR_SHARE, watermark_shift
 from siftgpu.geometry.models import Doubles, Fit, Fits, Problem
 from siftgpu.twoview.results import essential_matrix, scaled
@@ -20,6 +21,7 @@ from siftgpu.twoview.results import essential_matrix, scaled
 CALIBRATED, UNCALIBRATED, PLANAR_OR_PANORAMIC, WATERMARK = 2, 3, 6, 7
 _NEARLY_ALL = 0.95  # of another model's inliers
 _MOST_FOCAL_SPREAD = 0.03
+_EQUIRECTANGULAR = 17
 _MODELS = list(cameras.PARAMETERS)
 
 
@@ -31,8 +33,12 @@ class Lens(NamedTuple):
 
     @classmethod
     def of(cls, row: Camera | None) -> Lens:
-        if row is None or not 0 <= row.model < len(_MODELS):
+        if row is None or row.model == _EQUIRECTANGULAR:
             return cls(None, row is not None)
+        if not 0 <= row.model < len(_MODELS):
+            raise FileError(
+                f"the database has camera model {row.model}, which siftgpu does not know"
+            )
         camera = cameras.Camera(_MODELS[row.model], np.frombuffer(row.params).tolist())
         if cameras.is_wide(camera):
             return cls(None, bool(row.prior_focal_length))

@@ -31,6 +31,7 @@ from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 _BATCH = "match_batch.glsl"
 _NONE = 0xFFFFFFFF  # as a key and as a seed
 _NEIGHBOURHOOD = 0.2  # its radius, in square roots of the area that the features cover
+_SPARSEST = 50  # features in a square of that radius, at least
 
 
 _Side = TypeVar("_Side", Stored, CudaSide)
@@ -237,4 +238,6 @@ def _arrays(
 
 
 def _radius(side: Stored | CudaSide) -> float:
-    return _NEIGHBOURHOOD * math.sqrt(side.bounds[2] * side.bounds[3])
+    """Where features are few it grows, so that a neighbourhood still holds enough of them."""
+    share = max(_NEIGHBOURHOOD, math.sqrt(_SPARSEST / max(side.length, _SPARSEST)))
+    return share * math.sqrt(side.bounds[2] * side.bounds[3])

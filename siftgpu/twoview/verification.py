@@ -177,5 +177,5 @@ def _matched_keypoints(name: str, features: Features, rows: NDArray[np.int32]) -
 
 
 def require_finite(name: str, keypoints: NDArray[Any]) -> None:
-    if not np.isfinite(keypoints).all() and not np.isfinite(keypoints[:, :3]).all():
-        raise ArgumentError(f"{name} has keypoints whose position or scale is not finite")
+    if not np.isfinite(keypoints).all() and not np.isfinite(keypoints[:, :2]).all():
+        raise ArgumentError(f"{name} has keypoints whose position is not finite")

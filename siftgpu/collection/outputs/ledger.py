@@ -6,6 +6,7 @@ was at a commit. The file is locked for as long as the job runs.
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import time
 import warnings
@@ -24,7 +25,7 @@ from siftgpu.collection.outputs import origins
 from siftgpu.collection.outputs.origins import Origins
 from siftgpu.collection.outputs.tables import PAIR_BASE, Tables, of_images, pair_id
 from siftgpu.collection.settings import Settings
-from siftgpu.collection.sources import Source
+from siftgpu.collection.sources import Source, some_of
 from siftgpu.collection.stamps import Stamp
 from siftgpu.collection.values import Descriptors, Matched, Pair, Rows, View
 from siftgpu.errors import FileError, SiftWarning
@@ -61,6 +62,7 @@ class Ledger(ABC):
         self._committed = time.monotonic()
         self._replaced: set[int] = set()  # images whose pairs no longer hold
         self._recalibrated: set[int] = set()  # images whose geometries no longer hold
+        self._held_as: dict[str, str] = {}  # the stored name of each source that has a longer one
 
     @classmethod
     def peek(cls, path: Path) -> tuple[Settings | None, list[str]]:
@@ -182,7 +184,31 @@ class Ledger(ABC):
         text: str | None = self.tables.value(query, image)
         return text
 
+    def follow(self, sources: list[Source]) -> None:
+        """Know the photos that were added from a folder below or above this run's.
+
+        The mapper takes one folder, so each photo keeps the longer of its two names.
+        """
+        names, renamed = self.names(), []
+        if not (new := [source for source in sources if source.name not in names]):
+            return
+        by_file = {self.origins.file(image, name): name for name, image in names.items()}
+        for source in new if by_file else ():
+            if (name := by_file.pop(os.path.realpath(source.path), None)) is None:
+                continue
+            if name.endswith(f"/{source.name}"):
+                self._held_as[source.name] = name
+            elif source.name.endswith(f"/{name}") and source.name.isprintable():
+                self.sql(f"UPDATE {self.NAMES} SET name = ? WHERE name = ?", (source.name, name))
+                renamed.append(source.name)
+        if renamed:
+            self._revise()
+            said = f"{self.path} now names its photos from this folder: {some_of(renamed, 3)}"
+            warnings.warn(f"{said}; earlier models have the old names", SiftWarning, stacklevel=2)
+
     def stamp_of(self, source: Source) -> str | None:
+        if name := self._held_as.get(source.name):
+            raise FileError(f"{self.path} has it as {name}; give the folder which that starts from")
         if any("\ud800" <= character <= "\udfff" for character in source.name):
             raise FileError("its name is not valid UTF-8; rename it")
         image = self._id(source.name)

@@ -7,7 +7,6 @@ out. An existing one may have any layout since, so columns are always named.
 
 from __future__ import annotations
 
-import os
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -96,7 +95,6 @@ class ColmapDatabase(Ledger):
             "matches != (SELECT rows FROM matches WHERE pair_id = siftgpu_pairs.pair_id)"
         )
         self._images_may_change = True
-        self._held_as: dict[str, str] = {}  # the stored name of each source that has a longer one
         self._unverified = False  # whether any pair has matches but no geometry
 
     def _find_foreign_features(self) -> None:
@@ -119,32 +117,6 @@ class ColmapDatabase(Ledger):
             raise FileError(f"{said}, which may not match ours; use a new database")
         message = f"{said}; they stay, but may match ours poorly"
         warnings.warn(message, SiftWarning, stacklevel=2)
-
-    def follow(self, sources: list[Source]) -> None:
-        """Know the photos that were added from a folder below or above this run's.
-
-        The mapper takes one folder, so each photo keeps the longer of its two names.
-        """
-        names, renamed = self.names(), []
-        if not (new := [source for source in sources if source.name not in names]):
-            return
-        by_file = {self.origins.file(image, name): name for name, image in names.items()}
-        for source in new if by_file else ():
-            if (name := by_file.pop(os.path.realpath(source.path), None)) is None:
-                continue
-            if name.endswith(f"/{source.name}"):
-                self._held_as[source.name] = name
-            elif source.name.endswith(f"/{name}") and source.name.isprintable():
-                self.sql("UPDATE images SET name = ? WHERE name = ?", (source.name, name))
-                renamed.append(source.name)
-        if renamed:
-            said = f"{self.path} now names its photos from this folder: {some_of(renamed, 3)}"
-            warnings.warn(f"{said}; earlier models have the old names", SiftWarning, stacklevel=2)
-
-    def stamp_of(self, source: Source) -> str | None:
-        if name := self._held_as.get(source.name):
-            raise FileError(f"{self.path} has it as {name}; give the folder which that starts from")
-        return super().stamp_of(source)
 
     def usable(self) -> dict[str, int]:
         return dict(
