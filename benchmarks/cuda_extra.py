@@ -99,15 +99,11 @@ def jpeg(photo: Path) -> None:
         subprocess.run(["taskset", "-c", ",".join(map(str, cores[:4])), *command], check=True)
         return
 
-    def measure() -> str:
-        count = 64 if os.environ["SIFTGPU_CUDA"] == "0" else 256
-        deque(SIFT.extract_many([photo] * 32), 0)
-        start = time.perf_counter()
-        deque(SIFT.extract_many([photo] * count), 0)
-        return f"{1e3 * (time.perf_counter() - start) / count:.2f}"
-
-    heading(f"{photo.name} from disk on {len(cores)} cores, ms a photo", "OpenGL", "With CUDA")
-    row(*both_ways(measure))
+    deque(SIFT.extract_many([photo] * 16), 0)
+    start = time.perf_counter()
+    deque(SIFT.extract_many([photo] * 64), 0)
+    heading(f"{photo.name} from disk on {len(cores)} cores", "ms a photo")
+    row(f"{1e3 * (time.perf_counter() - start) / 64:.2f}")
 
 
 def memory(photo: Path) -> None:

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 
 from siftgpu.config import DEFAULT_PRESET, Config, Options, make_config
 from siftgpu.cuda.arrays import CudaArray
-from siftgpu.cuda.starting import fast_path
 from siftgpu.errors import ArgumentError, ContextLostError, SiftError
 from siftgpu.extraction.batches import in_stacks, like_frames
 from siftgpu.extraction.extractor import Extraction
@@ -26,7 +25,6 @@ from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import any_is_open, open_device
 from siftgpu.gl.thread import is_forked_child
 from siftgpu.images import ImageSource
-from siftgpu.images.arrays import Raster
 from siftgpu.images.tensors import as_array, is_tensor
 
 Masks = Iterable["ImageSource | None"] | None
@@ -43,17 +41,6 @@ def _with_masks(images: Iterable[ImageSource], masks: Masks) -> Iterator[Input]:
         if mask is missing:
             raise ArgumentError("there are fewer masks than images")
         yield image, mask
-
-
-def _decoded_on_gpu(
-    path: str | os.PathLike[str], config: Config, context: Context
-) -> Raster | None:
-    if fast_path(context).obstacle():
-        fast_path(context).offer(0)  # which warns, if CUDA has failed
-        return None
-    from siftgpu.images.decoders.cuda_jpeg import decode_on_gpu
-
-    return decode_on_gpu(path, config.max_pixels, fast_path(context))
 
 
 class Sift:
@@ -145,8 +132,6 @@ class Sift:
             raise ArgumentError(f"extract_many takes several images, not one of {images.shape}")
 
         def read(image: ImageSource, mask: ImageSource | None) -> Extraction:
-            if isinstance(image, str | os.PathLike) and self._used:
-                image = _decoded_on_gpu(image, self._config, self._used) or image
             return Extraction(self._config, image, mask, bgr, on_device)
 
         overlap = self._config.max_memory is None  # a second image in flight would add to it

@@ -1,12 +1,10 @@
 """The extra `cuda` on a real GPU, where it must equal OpenGL. PyTorch makes the tensors."""
 
 import gc
-import io
 import pickle
 import sqlite3
 import subprocess
 import sys
-import warnings
 from collections import Counter
 from contextlib import closing, contextmanager
 from itertools import product
@@ -175,59 +173,6 @@ def test_tensor_cores_match_as_opengl_does(ratio, cross_check):
         for ours, theirs in zip(found, siftgpu.match_many(sides, pairs, **options), strict=True):
             assert np.array_equal(ours.pairs, theirs.pairs)
             assert np.array_equal(ours.distance, theirs.distance)
-
-
-def jpeg(pixels, **options):
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "JPEG", **options)
-    return file.getvalue()
-
-
-def outcomes(paths):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        results = list(SIFT.extract_many(paths, return_errors=True))
-    return results, sorted(str(each.message) for each in caught)
-
-
-def assert_same_outcomes(files, folder):
-    paths = [folder / f"{number}.jpg" for number in range(len(files))]
-    for path, data in zip(paths, files, strict=True):
-        path.write_bytes(data)
-    SIFT.extract(GREY)
-    found, remarks = outcomes(paths)
-    with opengl_alone():
-        expected, expected_remarks = outcomes(paths)
-    assert remarks == expected_remarks
-    for ours, theirs in zip(found, expected, strict=True):
-        if isinstance(theirs, Exception):
-            assert str(ours) == str(theirs)
-        else:
-            assert_same(ours, theirs)
-            assert ours.exif_orientation == theirs.exif_orientation
-
-
-def test_jpeg_files_give_what_the_cpu_does(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    plain = [jpeg(PHOTO, subsampling=n, quality=q) for n, q in ((0, 100), (1, 75), (2, 20))]
-    plain += [jpeg(GREY), jpeg(PHOTO, exif=exif), jpeg(PHOTO, optimize=True) + b"trailer"]
-    others = [jpeg(PHOTO, progressive=True), jpeg(PHOTO, keep_rgb=True), b"", b"\xff\xd8\xff"]
-    others += [jpeg(PHOTO, restart_marker_rows=1)]
-    assert_same_outcomes(plain + others, tmp_path)
-    assert starting.done["photos"] == len(plain)
-
-
-@pytest.mark.parametrize("options", [{}, {"optimize": True, "subsampling": 0}], ids=str)
-def test_damaged_jpeg_files_give_what_the_cpu_does(tmp_path, options):
-    whole = jpeg(PHOTO, quality=90, **options)
-    junk = np.random.default_rng(0).integers(0, 255, 300, np.uint8).tobytes()
-    files = [whole]
-    for place in range(2000, len(whole) - 2000, len(whole) // 5):
-        before, after = whole[:place], whole[place + 300 :]
-        files += [before, before + whole[-2:], whole]
-        files += [before + filling + after for filling in (b"", bytes(300), junk)]
-    assert_same_outcomes(files, tmp_path)
 
 
 @pytest.mark.parametrize("images", ["[photo] * 9", "torch.ones(9, 99, 99).byte().cuda()"])

@@ -1,7 +1,6 @@
 """Tensors on the host, stacks of frames, and all of the extra `cuda` that needs no GPU."""
 
 import gc
-import io
 import warnings
 import weakref
 from dataclasses import replace
@@ -18,7 +17,6 @@ from siftgpu.errors import ArgumentError, DeviceError
 from siftgpu.extraction import batches, stacks
 from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.extraction.plan import Density
-from siftgpu.images.decoders.cuda_jpeg import plain_scan
 
 SPECKS = np.random.default_rng(0).integers(0, 256, (15, 19, 3), np.uint8)
 PHOTO = np.array(Image.fromarray(SPECKS).resize((75, 61)))
@@ -174,23 +172,3 @@ def test_only_a_large_job_starts_cuda(broken_cuda, device, monkeypatch):
     path.expect(1000)
     path._starter.join()
     assert len(broken_cuda) == 1
-
-
-def test_only_plain_baseline_files_are_offered_to_the_gpu():
-    def jpeg(mode="RGB", **options):
-        file = io.BytesIO()
-        Image.fromarray(PHOTO).convert(mode).save(file, "JPEG", **options)
-        return file.getvalue()
-
-    for data, sampling, tables in (
-        (jpeg(), (2, 2), 6),
-        (jpeg(subsampling=1, optimize=True), (2, 1), 6),
-        (jpeg("L"), (1, 1), 2),
-    ):
-        scan, body = plain_scan(data)
-        assert (scan.size, scan.sampling, len(scan.huffman)) == ((75, 61), sampling, tables)
-        assert data[:body].endswith(b"\0\x3f\0")
-    unusual = [jpeg(progressive=True), jpeg("CMYK"), jpeg(keep_rgb=True), jpeg()[:-9]]
-    for data in (*unusual, jpeg(restart_marker_blocks=1)):
-        with pytest.raises((ValueError, LookupError)):
-            plain_scan(data)

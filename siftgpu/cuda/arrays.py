@@ -131,9 +131,7 @@ class CudaArray:
             return self.gpu.copy(address, self.address, self.nbytes)
         shape, strides = (*self.shape, 1, 1)[:3], (*self.strides, 0, 0)[:3]
         layout = self.nbytes, self.itemsize, *shape[1:], *strides
-        self.gpu.launch(
-            "arrays:pack", (-(-self.nbytes // 256), 1), 256, address, self.address, *layout
-        )
+        self.gpu.launch("pack", (-(-self.nbytes // 256), 1), 256, address, self.address, *layout)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -23,9 +23,7 @@ def arranged(gpu: Gpu, descriptors: NDArray[np.uint8]) -> CudaArray:
     count, source = len(descriptors), CudaArray.uploaded(gpu, descriptors)
     tiles = CudaArray.empty(gpu, (-(-count // _TILE), _TILE_BYTES), np.uint8)
     if count:
-        gpu.launch(
-            "distances:arrange", (len(tiles), 1), _TILE, tiles.address, source.address, count
-        )
+        gpu.launch("arrange", (len(tiles), 1), _TILE, tiles.address, source.address, count)
     return tiles
 
 
@@ -34,4 +32,4 @@ def search(gpu: Gpu, searches: Sequence[tuple[int, ...]]) -> None:
     table = np.array(searches, np.int64)
     if tiles := int(table[:, 2].max()):
         uploaded = CudaArray.uploaded(gpu, table)
-        gpu.launch("distances:nearest_two", (-(-tiles // 2), len(table)), 128, uploaded.address)
+        gpu.launch("nearest_two", (-(-tiles // 2), len(table)), 128, uploaded.address)

@@ -1,14 +1,12 @@
-"""One GPU as CUDA sees it. All calls of CUDA's driver and compiler are here."""
+"""One GPU as CUDA sees it. It holds the calls of CUDA's driver and compiler."""
 
 from __future__ import annotations
 
-import copy
 import ctypes
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
@@ -66,39 +64,19 @@ class Gpu:
         )
         self.capability: int = 10 * major + minor
         self._context = _checked(driver.cuDevicePrimaryCtxRetain, device)
-        self._home, self._asides = self, deque[Gpu]()
-        self._open_stream()
+        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
+        self.stream = self.call(driver.cuStreamCreate, flags)
         self._pool = self.call(driver.cuMemPoolCreate, self._here(driver.CUmemPoolProps()))
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self.call(
             driver.cuMemPoolSetAttribute, self._pool, threshold, driver.cuuint64_t(_POOL_BYTES)
         )
         self._kernels: dict[str, Any] = {}
-        self._modules: dict[str, Any] = {}
-        self._lock, self._building = threading.RLock(), threading.Lock()
+        self._module: Any = None
+        self._lock = threading.RLock()
         self.dropped: deque[tuple[int, int, bool]] = deque()
         self._lent: list[int] = []
         self._lent_bytes = 0
-
-    def _open_stream(self) -> None:
-        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
-        self.stream = self.call(driver.cuStreamCreate, flags)
-        flags = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC.value
-        self._event = self.call(driver.cuEventCreate, flags)
-
-    @contextmanager
-    def aside(self) -> Iterator[Gpu]:
-        """This GPU with a stream for this thread alone. Keep its arrays until the block ends."""
-        try:
-            other = self._asides.pop()
-        except IndexError:
-            other = copy.copy(self)
-            other._open_stream()
-        try:
-            yield other
-        finally:
-            other.wait()
-            self._asides.append(other)
 
     def _here(self, properties: Any) -> Any:
         kind = "allocType" if isinstance(properties, driver.CUmemPoolProps) else "type"
@@ -121,18 +99,10 @@ class Gpu:
     def wait(self) -> None:
         self.call(driver.cuStreamSynchronize, self.stream)
 
-    def sleep_until_done(self) -> None:
-        """As `wait`, but it leaves the core to others. Only for a stream from `aside`."""
-        self.call(driver.cuEventRecord, self._event, self.stream)
-        self.call(driver.cuEventSynchronize, self._event)
-
-    def clear(self, block: Block) -> None:
-        self.call(driver.cuMemsetD8Async, block.address, 0, block.size, self.stream)
-
-    def allocate(self, size: int) -> Block:
-        self._home._free_dropped(_LENT_BYTES)
+    def allocate(self, size: int, stream: Any = None) -> Block:
+        self._free_dropped(_LENT_BYTES)
         size = max(size, 256)
-        address = self.call(driver.cuMemAllocFromPoolAsync, size, self._pool, self.stream)
+        address = self.call(driver.cuMemAllocFromPoolAsync, size, self._pool, stream or self.stream)
         return Block(self, int(address), size)
 
     def _free_dropped(self, most_lent: int) -> None:
@@ -198,32 +168,34 @@ class Gpu:
         self.call(driver.cuMemUnmap, address, size)
         self.call(driver.cuMemAddressFree, address, size)
 
-    def build(self, source: str) -> Any:
-        with self._building:
-            if source not in self._modules:
-                code = compiled(source, self.capability)
-                self._modules[source] = self.call(driver.cuModuleLoadData, code)
-        return self._modules[source]
+    def build(self) -> None:
+        with self._lock:
+            if self._module is None:
+                self._module = self.call(driver.cuModuleLoadData, compiled(self.capability))
 
-    def launch(self, name: str, blocks: tuple[int, int], threads: int, *arguments: int) -> None:
-        """`name` is "source:kernel". Every argument of a kernel is a pointer or a `long long`."""
+    def launch(
+        self, name: str, blocks: tuple[int, int], threads: int, *arguments: int, stream: Any = None
+    ) -> None:
+        """Every argument of a kernel is a pointer or a `long long`."""
         if name not in self._kernels:
-            source, kernel = name.split(":")
-            module = self.build(source)
-            self._kernels[name] = self.call(driver.cuModuleGetFunction, module, kernel.encode())
+            self.build()
+            self._kernels[name] = self.call(driver.cuModuleGetFunction, self._module, name.encode())
         count = len(arguments)
         values = (ctypes.c_int64 * count)(*arguments)
         first = ctypes.addressof(values)
         pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
         shape = *blocks, 1, threads, 1, 1, 0
         where = ctypes.addressof(pointers)
-        self.call(driver.cuLaunchKernel, self._kernels[name], *shape, self.stream, where, 0)
+        self.call(
+            driver.cuLaunchKernel, self._kernels[name], *shape, stream or self.stream, where, 0
+        )
 
 
-def compiled(name: str, capability: int) -> bytes:
-    """The machine code of one source."""
-    source = files("siftgpu.cuda").joinpath(f"{name}.cu").read_bytes()
-    program = _checked(nvrtc.nvrtcCreateProgram, source, f"{name}.cu".encode(), 0, [], [])
+def compiled(capability: int) -> bytes:
+    """Machine code for all the kernels."""
+    folder = files("siftgpu.cuda")
+    source = b"".join(folder.joinpath(name).read_bytes() for name in ("arrays.cu", "distances.cu"))
+    program = _checked(nvrtc.nvrtcCreateProgram, source, b"siftgpu.cu", 0, [], [])
     try:
         _checked(nvrtc.nvrtcCompileProgram, program, 1, [b"-arch=sm_%d" % capability])
         code = b" " * _checked(nvrtc.nvrtcGetCUBINSize, program)

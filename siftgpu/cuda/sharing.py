@@ -63,5 +63,5 @@ def deliver(
             address += aligned(array.nbytes)
     copies["sign"] = CudaArray.packed(gpu, address, (count,), np.int8, block)
     if count:
-        gpu.launch("arrays:deliver", (-(-count // 32), 1), 256, count, *sources, *targets, address)
+        gpu.launch("deliver", (-(-count // 32), 1), 256, count, *sources, *targets, address)
     return copies

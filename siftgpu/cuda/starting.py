@@ -26,13 +26,7 @@ if TYPE_CHECKING:
 _WORTH = 1.0  # seconds that CUDA could have saved, or will: about what starting it takes
 _ADVICE = "pip install 'siftgpu[cuda]'"
 
-done: Counter[str] = Counter()  # in this process: "pairs" on tensor cores, and "photos" decoded
-_counting = threading.Lock()
-
-
-def count(kind: str, number: int) -> None:
-    with _counting:
-        done[kind] += number
+done: Counter[str] = Counter()  # in this process: "pairs" on tensor cores
 
 
 def _switch() -> str | None:
@@ -139,11 +133,11 @@ class FastPath:
         context = self._context
         if (ordinal := driver.ordinal_of(context.traits.cuda_uuid or b"")) is None:
             raise DeviceError(f"it does not list {context.traits.name}")
-        gpu = driver.gpu_at(ordinal)
-        for source in ("arrays", "distances", "jpeg"):
+        for step in (driver.gpu_at, lambda ordinal: driver.gpu_at(ordinal).build()):
             if not (self._awaited or threading.main_thread().is_alive()):
                 return None  # the program has ended, and waits for this thread
-            gpu.build(source)
+            step(ordinal)
+        gpu = driver.gpu_at(ordinal)
 
         def test() -> None:
             SharedBuffer(context, 1, gpu).close()

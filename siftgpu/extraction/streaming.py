@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 
-from siftgpu.cuda.starting import may_start
 from siftgpu.errors import OutOfMemoryError, SiftError
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.features import Features
@@ -25,7 +24,6 @@ Reader = Callable[[ImageSource, "ImageSource | None"], Extraction]
 
 _DECODED_BYTES = 2**30  # reading ahead stops at about this much
 _MOST_DECODERS = 32
-_GPU_DECODERS = 6  # these mostly wait, so they need no cores of their own
 _DECODERS_SPARE = 16  # one core in this many is left to the threads that feed the GPU
 
 
@@ -41,8 +39,6 @@ def _read_ahead(
             return error
 
     decoders = min(cores() - cores() // _DECODERS_SPARE, _MOST_DECODERS)
-    if may_start():
-        decoders = max(decoders, _GPU_DECODERS)
     ahead = 1  # until an image's size is known
     with OrderedQueue[Extraction | SiftError](decoders, "siftgpu-decode", wait=False) as decoding:
         for image, mask in inputs:

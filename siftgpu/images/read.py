@@ -20,9 +20,7 @@ from siftgpu.images.tensors import Tensor
 if TYPE_CHECKING:
     import PIL.Image
 
-ImageSource: TypeAlias = (
-    "str | os.PathLike[str] | ArrayLike | PIL.Image.Image | Image | Raster | Tensor"
-)
+ImageSource: TypeAlias = "str | os.PathLike[str] | ArrayLike | PIL.Image.Image | Image | Tensor"
 _PATHS = (str, os.PathLike)
 
 
@@ -109,8 +107,6 @@ def _raster(
 ) -> Raster:
     if isinstance(source, np.ndarray):
         return Raster.of(source, what, bgr=bgr)
-    if isinstance(source, Raster):
-        return source
     if isinstance(source, _PATHS):
         from siftgpu.images.decode import decode_file
 

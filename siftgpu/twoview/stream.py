@@ -91,7 +91,7 @@ class PairStream:
         gpu = starting.fast_path(self._context).offer(SECONDS_SAVED * products)
         if not gpu or gpu.capability < LEAST_CAPABILITY:
             return self._cache
-        starting.count("pairs", len(batch))
+        starting.done["pairs"] += len(batch)
         return self._cuda_cache
 
     def match(
