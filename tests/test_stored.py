@@ -47,6 +47,16 @@ def test_a_stored_database_takes_more_images(name, tmp_path):
         assert new[: len(old)] == old
 
 
+@pytest.mark.parametrize("name", ["colmap-v1.db", "hloc-v1.db"])
+def test_retrieval_covers_stored_images_and_ignores_earlier_words(name, tmp_path):
+    database = shutil.copyfile(DATA / name, tmp_path / "siftgpu.db")
+    query(database, "INSERT INTO siftgpu VALUES ('words', x'00'), ('images behind the words', 9)")
+    images = strip(tmp_path / "images", ["c.png", "d.png"])
+    job, output = (siftgpu.to_hloc, tmp_path) if "hloc" in name else (siftgpu.to_colmap, database)
+    assert job(images, output, pairs="retrieval", neighbours=1).matched
+    assert query(database, "SELECT count(*) FROM siftgpu_signatures") == [(4,)]
+
+
 def unpack(version, tmp_path, monkeypatch):
     shutil.unpack_archive(DATA / f"outputs-{version}.zip", tmp_path)
     monkeypatch.chdir(tmp_path)
