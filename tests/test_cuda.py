@@ -197,4 +197,4 @@ def test_databases_are_equal_row_for_row(tmp_path):
         plain_report, expected = rows("opengl.db")
     assert found == expected
     assert (report.verified, report.cuda["pairs"]) == (1, 1)
-    assert plain_report.cuda == {"pairs": 0, "photos": 0}
+    assert plain_report.cuda == {"pairs": 0}
