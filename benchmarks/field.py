@@ -89,8 +89,9 @@ def film(photo: Path, path: Path, count: int) -> Path:
     colour = cv2.resize(cv2.imread(str(photo)), (3072, 2048))
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", rate=30, options={"preset": "superfast"})
-        stream.width, stream.height, stream.bit_rate = 1920, 1080, 16_000_000
-        stream.thread_type = "AUTO"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = 1920, 1080, 16_000_000
+        encoder.thread_type = "AUTO"
         for turn in np.arange(count) / 60:
             x, y = int(570 + 570 * np.sin(turn)), int(480 + 480 * np.cos(0.7 * turn))
             planes = cv2.cvtColor(colour[y : y + 1080, x : x + 1920], cv2.COLOR_BGR2YUV_I420)

@@ -63,7 +63,7 @@ Model moved(Model model, mat3 step) {
 #else
     mat3 matrix = model.matrix + step;
 #if MODEL == SIMILARITY
-    matrix[1].xy = vec2(-matrix[0].y, matrix[0].x);
+    matrix = mat3(matrix[0], -matrix[0].y, matrix[0].x, 0, matrix[2]);
 #elif MODEL == FUNDAMENTAL
     for (int i = 0; i < 3; ++i) {  // Newton's method on the determinant
         mat3 slope = cofactors(matrix);

@@ -22,6 +22,9 @@ from tests.photosets import OPTIONS, rows, strip
 from tests.workers import killer, workers
 
 MARK = processes.__name__
+needs_software = pytest.mark.skipif(
+    not any(device.software for device in siftgpu.devices()), reason="no software renderer"
+)
 
 
 def pretend(monkeypatch, gpus):
@@ -29,6 +32,7 @@ def pretend(monkeypatch, gpus):
     monkeypatch.setattr(processes, "devices", lambda: found)
 
 
+@needs_software
 def test_two_workers_give_the_plain_rows_also_when_killed(tmp_path, monkeypatch):
     pretend(monkeypatch, gpus=0)
     images, killed = strip(tmp_path / "images", 12), []
@@ -58,6 +62,7 @@ def test_local_never_means_ray(monkeypatch, address):
     assert isinstance(start(make_config(device="software"), address), processes.Processes)
 
 
+@needs_software
 def test_a_script_needs_no_guard_for_its_main_module(tmp_path):
     strip(tmp_path / "images", 2)
     call = f"siftgpu.to_hloc('images', 'out', ray='local', device='software', **{OPTIONS})"

@@ -69,7 +69,7 @@ def test_a_child_forked_after_use_raises_and_one_forked_before_works():
             assert os.wait()[1] == 0
 
         in_child(lambda: siftgpu.match(rows, rows))
-        begun = sift.extract_many([image] * 9)  # left unfinished at exit
+        begun = sift.extract_many(iter([image] * 9))  # left unfinished at exit
         next(begun)
         in_child(
             siftgpu.devices,

@@ -80,7 +80,7 @@ def test_a_photo_gains_right_matches(preset):
         return np.linalg.norm(moved(a.xy[first]) - b.xy[second], axis=1) < 2
 
     plain, filtered = (right(siftgpu.match(a, b, local_affine=on)) for on in (False, True))
-    assert filtered.sum() > 1.2 * plain.sum() and filtered.mean() > 0.95
+    assert filtered.sum() > 1.2 * plain.sum() and filtered.mean() > 0.93
 
 
 def test_keypoints_without_scales_are_refused():

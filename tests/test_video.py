@@ -23,8 +23,10 @@ def in_folder(tmp_path, monkeypatch):
 def film(name, pictures, codec="libx264", format="yuv420p", rotation=0):
     """Each picture for a third of a second: blurred across, sharp, and blurred down."""
     with av.open(f"file:{name}", "w") as container:
-        stream = container.add_stream(codec, rate=9, options={"crf": "12"})
-        stream.height, stream.width, stream.pix_fmt = *pictures[0].shape, format
+        container.metadata["title"] = "A walk"
+        stream = container.add_stream(codec, 9, {"crf": "12"} if codec == "libx264" else {})
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *pictures[0].shape, format
         if rotation:
             stream.set_display_rotation(rotation)
         for picture in pictures:
@@ -129,11 +131,17 @@ def test_a_cut_file_that_lists_no_frames_gives_a_warning():
         assert 8 < len(list(Video(Path("cut.mkv")).frames())) < 16
 
 
+def test_a_title_need_not_be_utf8():
+    path = film("a.mkv", pan(1), "ffv1")
+    path.write_bytes(path.read_bytes().replace(b"A walk", "L'été!".encode("latin-1")))
+    assert len(list(Video(path).frames())) == 3
+
+
 @pytest.mark.filterwarnings("error")
 def test_sound_that_outlasts_the_picture_is_no_damage():
     with av.open("a.mkv", "w") as container:
         video, audio = container.add_stream("ffv1", rate=9), container.add_stream("flac", rate=8000)
-        video.height, video.width = 72, 96
+        video.codec_context.height, video.codec_context.width = 72, 96
         sound = av.AudioFrame.from_ndarray(np.zeros((1, 48_000), np.int16), "s16", "stereo")
         sound.rate, sound.pts = 8000, 0
         for stream, frame in (

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -20,6 +20,8 @@ from siftgpu.images.headers import shown
 _SAMPLED_ROWS = 48  # of each frame, to judge its sharpness by
 _SLACK = 0.5  # seconds by which a whole file's packets may end before its stated duration
 _STEP = 2  # pixels that a difference spans, so that detail counts for more than noise
+# PyAV 18, the last for Python 3.11, refuses titles that are not UTF-8 unless it is told not to.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 
 
 class Video:
@@ -38,10 +40,10 @@ class Video:
         try:
             # FFmpeg would take some names for addresses, and follow those in a playlist.
             name, local = f"file:{self.path.absolute()}", {"protocol_whitelist": "file"}
-            with av.open(name, container_options=local, metadata_errors="ignore") as container:
+            with av.open(name, container_options=local, **_ANY_METADATA) as container:
                 if not container.streams.video:
                     raise FileError(f"cannot read {shown(self.path)}: it holds no video")
-                container.streams.video[0].thread_type = "AUTO"
+                container.streams.video[0].codec_context.thread_type = "AUTO"
                 yield container
         except av.FFmpegError as error:
             raise FileError(f"cannot read {shown(self.path)}: {error.strerror}") from error
