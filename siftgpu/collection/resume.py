@@ -19,7 +19,7 @@ from siftgpu.host.ordered import OrderedQueue
 
 Extractor = Callable[[Sequence[Source]], Generator[Features | SiftError, None, None]]  # in order
 
-_THREADS = 4  # that hash and write
+_THREADS = 8  # that hash and write
 _BACKLOG = 16  # results that may wait for them
 _HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # the next file would fail the same way
 
