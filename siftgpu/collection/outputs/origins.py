@@ -100,8 +100,8 @@ class Origins:
                 continue
             if folder != before:
                 self._tables.sql(
-                    "INSERT INTO siftgpu_origins (image_id, folder, query) VALUES (?1, ?2, 0) "
-                    "ON CONFLICT (image_id) DO UPDATE SET folder = ?2",
+                    "INSERT INTO siftgpu_origins (image_id, folder, query) VALUES (?, ?, 0) "
+                    "ON CONFLICT (image_id) DO UPDATE SET folder = excluded.folder",
                     (image, folder),
                 )
             if not os.path.lexists(self._path(folder) / name):

@@ -130,8 +130,8 @@ class Cameras:
 
     def assign(self, image: int, camera: int) -> bool:
         """Did its camera change?"""
-        update = "UPDATE images SET camera_id = ?1 WHERE image_id = ?2 AND camera_id != ?1"
-        return self._sql(update, (camera, image)).rowcount > 0
+        update = "UPDATE images SET camera_id = ? WHERE image_id = ? AND camera_id != ?"
+        return self._sql(update, (camera, image, camera)).rowcount > 0
 
     def choose(self, image: int | None, source: Source, exif: Exif, size: Size) -> Choice:
         """Makes the camera if need be. Raises `FileError` if it is of another size."""

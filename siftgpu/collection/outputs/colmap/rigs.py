@@ -46,9 +46,9 @@ class Rigs:
             frame = self._tables.value(f"SELECT frame_id {where}", image)
             self._sql(f"DELETE {where}", (image,))
             self._sql(
-                "DELETE FROM frames WHERE frame_id = ?1 "
-                "AND NOT EXISTS (SELECT 1 FROM frame_data WHERE frame_id = ?1)",
-                (frame,),
+                "DELETE FROM frames WHERE frame_id = ? "
+                "AND NOT EXISTS (SELECT 1 FROM frame_data WHERE frame_id = ?)",
+                (frame, frame),
             )
 
     def forget_camera(self, camera: int) -> None:
