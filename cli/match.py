@@ -14,7 +14,7 @@ from siftgpu.config import make_config
 from siftgpu.formats import is_feature_file
 from siftgpu.formats import matches as matchfile
 from siftgpu.formats.summary import Summary
-from siftgpu.geometry.models import PUBLIC_MODELS
+from siftgpu.geometry.models import DEFAULT_MAX_ERROR, EPIPOLAR, PUBLIC_MODELS
 from siftgpu.images import read_input
 
 from . import terminal
@@ -72,7 +72,7 @@ def warped_path(text: str) -> Path:
 @click.option(
     "--max-error",
     type=click.FloatRange(0, 1e9, min_open=True),
-    default=4.0,
+    default=DEFAULT_MAX_ERROR,
     show_default=True,
     metavar="PX",
     help="Pixels that an inlier may lie from the model.",
@@ -109,7 +109,7 @@ def command(
     require_descriptors(config)
     if (model == "essential") != bool(cameras):
         raise click.UsageError("--model essential and --cameras go together")
-    if warp and model not in ("homography", "affine", "similarity"):
+    if warp and model in EPIPOLAR:
         raise click.UsageError("--warp needs --model homography, affine or similarity")
     if warp and is_feature_file(paths[1]):
         raise click.UsageError("--warp needs an image as B, not a feature file")

@@ -84,13 +84,13 @@ def as_camera(value: Any) -> Camera:
     )
 
 
-def _focal_count(camera: Camera) -> int:
-    return 2 if PARAMETERS[camera.model].startswith("fx") else 1
+def focal_count(model: str) -> int:
+    return 2 if PARAMETERS[model].startswith("fx") else 1
 
 
 def pinhole(camera: Camera) -> tuple[float, float, float, float]:
     """fx, fy, cx, cy."""
-    params, count = camera.params, _focal_count(camera)
+    params, count = camera.params, focal_count(camera.model)
     return params[0], params[count - 1], params[count], params[count + 1]
 
 
@@ -106,7 +106,7 @@ def is_wide(camera: Camera) -> bool:
 
 
 def distorts(camera: Camera) -> bool:
-    return is_wide(camera) or any(camera.params[_focal_count(camera) + 2 :])
+    return is_wide(camera) or any(camera.params[focal_count(camera.model) + 2 :])
 
 
 def undistorted(camera: Camera | None, xy: NDArray[Any]) -> NDArray[Any]:

@@ -29,6 +29,12 @@ def _rows(index: Any) -> Any:
     return index if isinstance(index, slice) or np.size(index) else slice(0)
 
 
+def round_frames(scale: Floats, angle: Floats) -> Floats:
+    """The frames of keypoints without an affine shape."""
+    cos, sin = scale * np.cos(angle), scale * np.sin(angle)
+    return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Features:
     """Keypoints of one image, with their descriptors and a record of how they were found."""
@@ -80,9 +86,7 @@ class Features:
         """(N, 2, 2): maps the unit circle onto each feature, and (1, 0) along its angle."""
         if self.affine is not None:
             return self.affine
-        scale, angle = np.asarray(self.keypoints)[:, 2:].T
-        cos, sin = scale * np.cos(angle), scale * np.sin(angle)
-        return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+        return round_frames(*np.asarray(self.keypoints)[:, 2:].T)
 
     def __len__(self) -> int:
         return len(self.keypoints)

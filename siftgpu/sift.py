@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, Literal, Self, Unpack, overload
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from siftgpu.config import DEFAULT_PRESET, Config, Options, make_config
 from siftgpu.cuda.arrays import CudaArray
-from siftgpu.errors import ArgumentError, ContextLostError, SiftError
+from siftgpu.errors import ArgumentError, SiftError
 from siftgpu.extraction.batches import in_stacks, like_frames
 from siftgpu.extraction.extractor import Extraction
 from siftgpu.extraction.pipeline import Pipeline
@@ -23,7 +23,6 @@ from siftgpu.extraction.streaming import Input, stream
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import any_is_open, open_device
-from siftgpu.gl.thread import is_forked_child
 from siftgpu.images import ImageSource
 from siftgpu.images.tensors import as_array, is_tensor
 
@@ -159,11 +158,9 @@ class Sift:
     def close(self) -> None:
         """Free the GPU storage that is kept for the next image. Any `Sift` may still be used."""
         context, self._used = self._used, None
-        if context and not is_forked_child():
-            run = context.call if context.can_wait() else context.post
-            with suppress(ContextLostError):  # the storage went with it
-                run(lambda: context.resident(Pipeline).buffers.release())
-                run(lambda: context.resident(Stacks).release())
+        if context:
+            context.free(lambda: context.resident(Pipeline).buffers.release())
+            context.free(lambda: context.resident(Stacks).release())
 
     def __enter__(self) -> Self:
         return self

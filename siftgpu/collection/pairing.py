@@ -110,8 +110,7 @@ class Pairing:
         lens = self._lens(view.camera)
         keypoints = np.zeros((len(view.xy), 4), np.float32)
         keypoints[:, :2] = undistorted(lens.camera if lens.trusted else None, view.xy)
-        a, b, c, d = view.frames.reshape(-1, 4).T
-        keypoints[:, 2] = np.sqrt(np.abs(a * d - b * c))
+        keypoints[:, 2] = np.sqrt(view.squared_scales)
         return _Image(view, lens, keypoints)
 
     def _begin(self, pair: Pair) -> tuple[_State, Request | None]:
@@ -228,10 +227,8 @@ class Pairing:
                     queue.put(self._row, state)
                 else:
                     yield self._row(state)
-                while queue.due(_BACKLOG):
-                    yield queue.get()
-            while queue:
-                yield queue.get()
+                yield from queue.results(_BACKLOG)
+            yield from queue.results()
 
     def _row(self, state: _State) -> Matched:
         row = TwoView() if self._library.verifies else None

@@ -107,9 +107,7 @@ def row(finding: Finding, fits: Fits, inliers: Rows, a: View) -> TwoView:
     if model == "shared focal":  # without the camera, COLMAP would read E with the guessed one
         assert a.camera and a.camera_id is not None
         params = np.frombuffer(a.camera.params).copy()
-        params[: 2 if cameras.PARAMETERS[_MODELS[a.camera.model]].startswith("fx") else 1] *= (
-            fit.focal
-        )
+        params[: cameras.focal_count(_MODELS[a.camera.model])] *= fit.focal
         camera = replace(a.camera, params=params.tobytes()).blob(a.camera_id)
     return replace(
         stored,

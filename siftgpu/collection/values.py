@@ -43,6 +43,12 @@ class View:
     xy: Floats  # (N, 2), with COLMAP's origin
     frames: Floats  # (N, 2, 2), as `Features.frames`
 
+    @property
+    def squared_scales(self) -> Floats:
+        a, b, c, d = self.frames.reshape(-1, 4).T
+        squares: Floats = np.abs(a * d - b * c)
+        return squares
+
 
 @dataclass(frozen=True)
 class TwoView:

@@ -99,10 +99,10 @@ class Gpu:
     def wait(self) -> None:
         self.call(driver.cuStreamSynchronize, self.stream)
 
-    def allocate(self, size: int, stream: Any = None) -> Block:
+    def allocate(self, size: int) -> Block:
         self._free_dropped(_LENT_BYTES)
         size = max(size, 256)
-        address = self.call(driver.cuMemAllocFromPoolAsync, size, self._pool, stream or self.stream)
+        address = self.call(driver.cuMemAllocFromPoolAsync, size, self._pool, self.stream)
         return Block(self, int(address), size)
 
     def _free_dropped(self, most_lent: int) -> None:
@@ -173,9 +173,7 @@ class Gpu:
             if self._module is None:
                 self._module = self.call(driver.cuModuleLoadData, compiled(self.capability))
 
-    def launch(
-        self, name: str, blocks: tuple[int, int], threads: int, *arguments: int, stream: Any = None
-    ) -> None:
+    def launch(self, name: str, blocks: tuple[int, int], threads: int, *arguments: int) -> None:
         """Every argument of a kernel is a pointer or a `long long`."""
         if name not in self._kernels:
             self.build()
@@ -186,9 +184,7 @@ class Gpu:
         pointers = (ctypes.c_void_p * count)(*range(first, first + 8 * count, 8))
         shape = *blocks, 1, threads, 1, 1, 0
         where = ctypes.addressof(pointers)
-        self.call(
-            driver.cuLaunchKernel, self._kernels[name], *shape, stream or self.stream, where, 0
-        )
+        self.call(driver.cuLaunchKernel, self._kernels[name], *shape, self.stream, where, 0)
 
 
 def compiled(capability: int) -> bytes:

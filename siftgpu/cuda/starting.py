@@ -39,10 +39,6 @@ def is_installed() -> bool:
     return bool(parent and parent.submodule_search_locations and find_spec("cuda.bindings"))
 
 
-def may_start() -> bool:
-    return is_installed() and _switch() != "0"
-
-
 def is_forced() -> bool:
     return _switch() == "1"
 

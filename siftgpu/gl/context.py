@@ -7,13 +7,14 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from siftgpu.errors import ContextLostError, DeviceError, SiftError
 from siftgpu.gl import api, window
 from siftgpu.gl.binding import Binding
-from siftgpu.gl.thread import Posted, Worker, refuse_forked_child
+from siftgpu.gl.thread import Posted, Worker, is_forked_child, refuse_forked_child
 from siftgpu.host.exiting import delays_exit, end_daemon_thread
 
 T = TypeVar("T")
@@ -185,6 +186,12 @@ class Context:
         """False in a finalizer or signal handler that runs amid a call, or late in the exit."""
         amid_work = threading.get_ident() in self._borrowers or self._thread.is_current
         return not (amid_work or sys.is_finalizing())
+
+    def free(self, release: Callable[[], object]) -> None:
+        """Have storage released, also from a finalizer. Waits for that where it can."""
+        if not is_forked_child():
+            with suppress(ContextLostError):  # the storage went with it
+                (self.call if self.can_wait() else self.post)(release)
 
     def _hand_over(self, work: Callable[[], T], keep: bool) -> T:
         if not self.can_wait():

@@ -7,17 +7,16 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from numbers import Integral
 
-from siftgpu.errors import ArgumentError, ContextLostError, DeviceError, SoftwareRendererWarning
+from siftgpu.errors import ArgumentError, DeviceError, SoftwareRendererWarning
 from siftgpu.gl import egl, window
 from siftgpu.gl.api import Loader
 from siftgpu.gl.context import Context
 from siftgpu.gl.memory import Memory
-from siftgpu.gl.thread import claim_process, is_forked_child
+from siftgpu.gl.thread import claim_process
 
 _ADVICE = {
     "darwin": "macOS stops at OpenGL 4.1, which has no compute shaders: use a Linux container.",
@@ -107,10 +106,8 @@ def any_is_open() -> bool:
 
 def release_memory() -> None:
     """Free all the GPU storage that is kept between calls. The next call allocates anew."""
-    for context in [] if is_forked_child() else list(_opened.values()):
-        run = context.call if context.can_wait() else context.post
-        with suppress(ContextLostError):  # the storage went with it
-            run(partial(_release, context))
+    for context in list(_opened.values()):
+        context.free(partial(_release, context))
 
 
 def _release(context: Context) -> None:

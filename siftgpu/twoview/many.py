@@ -15,6 +15,7 @@ from siftgpu.cameras import Camera, distorts
 from siftgpu.errors import ArgumentError
 from siftgpu.features import Features, Geometry, Matches
 from siftgpu.geometry.models import DEFAULT_MAX_ERROR, Criteria, require_model
+from siftgpu.host.options import refuse_unknown
 from siftgpu.matching.descriptors import Described, descriptors_of, on_host, require_alike
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sides import Side
@@ -63,8 +64,7 @@ def match_many(
     the images in use fit its cache. `cameras` is a pair as for `verify`, or has the keys of
     `features`. A bad pair raises in its turn.
     """
-    for name in options.keys() - Options.__optional_keys__:
-        raise ArgumentError(f"there is no option {name!r}")
+    refuse_unknown(options, Options.__optional_keys__)
     if not hasattr(features, "__getitem__") or isinstance(features, Features | str):
         raise ArgumentError(
             f"features must be a sequence or mapping of images, not {type(features).__name__}"

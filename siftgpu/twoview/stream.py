@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from siftgpu.cuda import starting
 from siftgpu.cuda.distances import LEAST_CAPABILITY, SECONDS_SAVED
-from siftgpu.errors import ContextLostError
 from siftgpu.geometry import ransac
 from siftgpu.geometry.models import Criteria, Fits
 from siftgpu.gl.discovery import open_device
@@ -148,10 +146,7 @@ class PairStream:
 
     def close(self) -> None:
         """Free the cache. The stream may still be used."""
-        if not is_forked_child():
-            run = self._context.call if self._context.can_wait() else self._context.post
-            with suppress(ContextLostError):  # the storage went with it
-                run(self._close_caches)
+        self._context.free(self._close_caches)
 
     def _close_caches(self) -> None:
         self._cache.close()

@@ -51,8 +51,8 @@ class Retrieval:
         descriptors = self._ledger.descriptors(image)
         if len(descriptors) <= MOST_FEATURES:
             return descriptors
-        a, b, c, d = self._ledger.view(image).frames.reshape(-1, 4).T
-        return descriptors[np.argsort(-abs(a * d - b * c), kind="stable")[:MOST_FEATURES]]
+        largest = np.argsort(-self._ledger.view(image).squared_scales, kind="stable")
+        return descriptors[largest[:MOST_FEATURES]]
 
     def _describe(self) -> None:
         ledger = self._ledger

@@ -24,7 +24,7 @@ from siftgpu.collection.outputs.tables import pair_id
 from siftgpu.collection.sources import Source, some_of
 from siftgpu.collection.values import Matched, Pair, Rows, View
 from siftgpu.errors import FileError, SiftWarning
-from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
+from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats, round_frames
 
 _MATRIX = "rows INTEGER NOT NULL, cols INTEGER NOT NULL, data BLOB"
 _OF_IMAGE = (
@@ -250,6 +250,4 @@ def _frames(keypoints: Floats) -> Floats:
     if keypoints.shape[1] == 6:
         return keypoints[:, 2:].reshape(-1, 2, 2)
     plain = np.tile(np.array([1, 0], np.float32), (len(keypoints), 1))
-    scale, angle = (keypoints[:, 2:] if keypoints.shape[1] == 4 else plain).T
-    cos, sin = scale * np.cos(angle), scale * np.sin(angle)
-    return np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+    return round_frames(*(keypoints[:, 2:] if keypoints.shape[1] == 4 else plain).T)
