@@ -1,6 +1,7 @@
 // retrieval_ranks.comp: merges one shard of columns into each row's best so far.
 // Dispatch: one group for each image of the rows' shard, after retrieval_scores.comp.
-// Reads:    scores[], which it leaves zero, and both shards' members.
+// Reads:    both shards' members, and scores[]: either `transposed`, or for the last time, which
+//           leaves them zero.
 // Writes:   best[]: `wanted` keys for each row, the best first. An empty place is all zeros.
 // A key is the bits of a score and the inverted number of an image, so no two are equal. Each key
 // goes to the place that the count of better ones gives, whichever thread found it first.
@@ -13,6 +14,7 @@ layout(std430, binding = 1) readonly buffer Columns { Member columns[]; };
 layout(std430, binding = 2) buffer Scores { uint scores[]; };
 layout(std430, binding = 3) buffer Best { uvec2 best[]; };
 uniform uint column_count, wanted;
+uniform bool transposed;
 
 shared uvec2 held[MOST_WANTED], found[SHARD];
 shared uint found_count;
@@ -33,9 +35,9 @@ void main() {
     barrier();
 
     for (uint column = thread; column < column_count; column += THREADS) {
-        uint at = row * SHARD + column;
+        uint at = transposed ? column * SHARD + row : row * SHARD + column;
         precise float score = float(scores[at]) * (rows[row].weight * columns[column].weight);
-        scores[at] = 0u;
+        if (!transposed) scores[at] = 0u;
         uvec2 key = uvec2(floatBitsToUint(score), ~columns[column].number);
         if (columns[column].piece != rows[row].piece && better(key, held[wanted - 1u]))
             found[atomicAdd(found_count, 1u)] = key;

@@ -3,6 +3,8 @@
 // Reads:    both shards' entries, and starts[]: where each word's begin in the columns' shard.
 // Writes:   scores[row * SHARD + column], which are zero before.
 // Neighbouring threads have the same word, so they read the same entries at the same time.
+// Few codes are near enough to vote, so a window of them is first compared without a branch, which
+// lets its loads overlap. codes[] has room for one window at least.
 // Votes are integers, so their sum does not depend on thread order. An entry casts at most
 // sqrt(8) * 64^3 for one image, so the sum over 2048 fits.
 #include "retrieval_index.glsl"
@@ -14,21 +16,31 @@ layout(std430, binding = 2) readonly buffer Codes { uvec4 codes[]; };
 layout(std430, binding = 3) readonly buffer Owners { uint owners[]; };
 layout(std430, binding = 4) readonly buffer Starts { uint starts[]; };
 layout(std430, binding = 5) buffer Scores { uint scores[]; };
-uniform uint entry_count;
+uniform uint entry_count, last_window;  // where the last window that fits in codes[] begins
 
 const int CHANCE = 64;     // bits in which two unrelated codes differ, on average
 const int FARTHEST = 52;   // codes that differ in more have no vote
+const uint WINDOW = 32u;   // entries, each with a bit of a mask
+
+// Adding three of the parts bit by bit spares one of the four counts, which are the slowest step.
+int differing(uvec4 a, uvec4 b) {
+    uvec4 d = a ^ b;
+    return bitCount(d.x ^ d.y ^ d.z) + 2 * bitCount((d.x & d.y) | (d.z & (d.x | d.y))) + bitCount(d.w);
+}
 
 void main() {
     uint entry = gl_GlobalInvocationID.x;
     if (entry >= entry_count) return;
     uvec4 code = rowcodes[entry];
     uint owner = rowowners[entry], word = word_of(owner), row = member_of(owner);
-    for (uint other = starts[word], end = starts[word + 1u]; other < end; ++other) {
-        ivec4 parts = bitCount(code ^ codes[other]);
-        int differing = parts.x + parts.y + parts.z + parts.w;
-        if (differing <= FARTHEST) {
-            uint lead = uint(CHANCE - differing), partner = owners[other];
+    for (uint first = starts[word], end = starts[word + 1u]; first < end; first += WINDOW) {
+        uint window = min(first, last_window), voters = 0u;
+        for (uint i = 0u; i < WINDOW; ++i)
+            voters |= differing(code, codes[window + i]) <= FARTHEST ? 1u << i : 0u;
+        voters = voters >> (first - window) & ~0u >> (WINDOW - min(end - first, WINDOW));
+        for (; voters != 0u; voters &= voters - 1u) {
+            uint other = first + uint(findLSB(voters)), partner = owners[other];
+            uint lead = uint(CHANCE - differing(code, codes[other]));
             uint vote = lead * lead * lead * sixteenths_of(owner) * sixteenths_of(partner) / 256u;
             atomicAdd(scores[row * SHARD + member_of(partner)], vote);
         }

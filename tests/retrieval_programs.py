@@ -12,8 +12,8 @@ from .pair_programs import _array
 def record_retrieval(ledger):
     rows = _array("", (signatures._BATCH_ROWS, 128), np.uint8)
     signatures.record_codes(ledger, ledger, {"descriptors": rows, "labels": rows})
-    scratch = SimpleNamespace(array=_array)
-    passing = search._passing(scratch, 8193)
-    shard = index.Shard(*(np.empty(each.shape, each.dtype) for each in passing.values()))
-    stored = search._stored(scratch, 0, shard, index.MOST_WANTED)
-    search.record_pass(ledger, ledger, [stored], passing, index.SHARD)
+    entries = np.empty((index.SHARD * signatures.MOST_FEATURES, 4), np.uint32)
+    members = np.empty(index.SHARD, index.MEMBER)
+    shard = index.Shard(members, entries, entries[:, 0], entries[:8193, 0])
+    arrays = search.shard_arrays(SimpleNamespace(array=_array), "", shard, index.MOST_WANTED)
+    search.record_pass(ledger, ledger, [arrays], dict(arrays))

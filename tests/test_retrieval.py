@@ -47,26 +47,36 @@ class InTasks(sharing.SharedWork):
             yield from (sharing.answer(one, *task) for task in tasks)
 
 
+@pytest.mark.parametrize("split", [None, 60])
 @pytest.mark.parametrize(
     ("shard", "wanted", "workers"),
     [
         (512, 25, lambda: Worker(make_config())),
         (512, 200, lambda: Worker(make_config())),
+        (1, 5, lambda: Worker(make_config())),
         (40, 5, lambda: Worker(make_config(max_memory=2**26))),
-        (40, 200, lambda: InTasks(2)),
+        (20, 25, lambda: Worker(make_config(max_memory=2**28))),
+        (20, 200, lambda: InTasks(2)),
     ],
 )
-def test_the_search_is_exact_however_it_is_cut(tmp_path, monkeypatch, shard, wanted, workers):
+def test_the_search_is_exact_however_it_is_cut(
+    tmp_path, monkeypatch, shard, wanted, workers, split
+):
+    """With a `split`, the images before it are the rows and the others are the columns."""
     monkeypatch.setattr(index, "SHARD", shard)
-    monkeypatch.setattr(sharing, "_MOST_SHARDS", 3)
-    images = [(number, number // 3, each) for number, each in enumerate(made_up(150))]
-    with closing(index.Index(images, WORDS, tmp_path)) as shards:
-        numbers, scores = map(
-            np.vstack, zip(*workers().search(shards, shards, wanted), strict=True)
-        )
-    expected = reference.similarities([each for _, _, each in images], WORDS)
+    monkeypatch.setattr(sharing, "_MOST_SHARDS", 2)
+    found = made_up(150 if shard > 1 else 70)
+    images = [(number, number // 3, each) for number, each in enumerate(found)]
+    with (
+        closing(index.Index(images[:split], WORDS, tmp_path)) as rows,
+        closing(index.Index(images[split:], WORDS, tmp_path)) as columns,
+    ):
+        parts = list(workers().search(rows, columns if split else None, wanted))
+    numbers, scores = map(np.vstack, zip(*parts, strict=True))
+    expected = reference.similarities(found, WORDS)
     for row, piece, _ in images:
-        order = [n for n in np.argsort(-expected[row], kind="stable") if n // 3 != piece][:wanted]
+        others = [n for n in np.argsort(-expected[row], kind="stable") if n // 3 != piece]
+        order = [n for n in others if not split or (n < split) != (row < split)][:wanted]
         assert numbers[row].tolist() == order + [-1] * (wanted - len(order))
         np.testing.assert_array_equal(scores[row, : len(order)], expected[row, order])
     assert not list(tmp_path.iterdir())

@@ -93,10 +93,3 @@ class Ranking(NamedTuple):
 
     numbers: NDArray[np.int32]  # -1 where there are no more candidates
     scores: Floats
-
-
-def merged(first: Ranking, second: Ranking) -> Ranking:
-    """The same rows' best among two sets of candidates."""
-    numbers, scores = (np.hstack(both) for both in zip(first, second, strict=True))
-    kept = np.lexsort((numbers.view(np.uint32), -scores))[:, : first.numbers.shape[1]]
-    return Ranking(np.take_along_axis(numbers, kept, 1), np.take_along_axis(scores, kept, 1))

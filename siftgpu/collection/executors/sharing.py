@@ -15,8 +15,9 @@ from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Descriptors, Library, Matched, Pair, Parcel
 from siftgpu.errors import SiftError
 from siftgpu.features import Features
-from siftgpu.retrieval.index import Ranking, Shard, merged
+from siftgpu.retrieval.index import Ranking, Shard
 from siftgpu.retrieval.signatures import Signature
+from siftgpu.retrieval.tiles import Tile, in_tiles
 from siftgpu.retrieval.vocabulary import Vocabulary
 
 RETRIES = 3  # of a task whose worker died
@@ -79,22 +80,14 @@ class SharedWork(ABC):
         return self._run((Worker.describe, part, words) for part in parts)
 
     def search(
-        self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
+        self, rows: Sequence[Shard], columns: Sequence[Shard] | None, wanted: int
     ) -> Generator[Ranking, None, None]:
-        tops, lefts = (range(0, len(side), _MOST_SHARDS) for side in (rows, columns))
+        def run(tiles: Iterable[Tile]) -> Generator[Ranking, None, None]:
+            return self._run(
+                (Worker.search, list(band), side and list(side), wanted) for band, side in tiles
+            )
 
-        def tasks() -> Iterator[Task]:
-            for top in tops:
-                band = _shards(rows, top)
-                yield from ((Worker.search, band, _shards(columns, at), wanted) for at in lefts)
-
-        with closing(self._run(tasks())) as results:
-            for top in tops:
-                height = min(_MOST_SHARDS, len(rows) - top)
-                best = list(islice(results, height))
-                for _ in lefts[1:]:
-                    best = [merged(ranking, next(results)) for ranking in best]
-                yield from best
+        return in_tiles(rows, columns, (_MOST_SHARDS, _MOST_SHARDS), run)
 
     def _sizes(self, most: int) -> Iterator[int]:
         """Tasks double with each round of the workers, so that a small job is shared too."""
@@ -114,7 +107,3 @@ class SharedWork(ABC):
                 for warning in raised:
                     warnings.warn(warning, stacklevel=2)
                 yield from results
-
-
-def _shards(shards: Sequence[Shard], start: int) -> list[Shard]:
-    return [shards[index] for index in range(start, min(start + _MOST_SHARDS, len(shards)))]

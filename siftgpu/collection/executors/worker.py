@@ -48,9 +48,9 @@ class Workers(Protocol):
     ) -> Generator[Signature, None, None]: ...
 
     def search(
-        self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
+        self, rows: Sequence[Shard], columns: Sequence[Shard] | None, wanted: int
     ) -> Generator[Ranking, None, None]:
-        """Yields a ranking for each shard of `rows`."""
+        """Yields a ranking for each shard of both. Without `columns`, the rows meet each other."""
 
     def close(self) -> None: ...
 
@@ -102,7 +102,7 @@ class Worker:
         return nearest(rows, words, 1, self._config.device)[0][:, 0]
 
     def search(
-        self, rows: Sequence[Shard], columns: Sequence[Shard], wanted: int
+        self, rows: Sequence[Shard], columns: Sequence[Shard] | None, wanted: int
     ) -> Generator[Ranking, None, None]:
         context = open_device(self._config.device)
         return search.search(context, rows, columns, wanted, self._config.max_memory)

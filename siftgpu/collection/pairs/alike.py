@@ -79,14 +79,15 @@ class Retrieval:
             images = self._index(self._candidates, {}, stack)
             queries = self._index(range(len(self._candidates), len(self._all)), {}, stack)
             depth = min(max(wanted, expansion.DEPTH), len(self._candidates) - 1)
-            ranking = self._search([images, queries], images, depth)
-        return expansion.expanded(ranking, wanted)
+            parts = list(self._workers.search(images, None, depth))
+            parts += self._search(queries, images, depth)
+        return expansion.expanded(_stacked(parts), wanted)
 
     def outside(self, asking: Sequence[int], pieces: Mapping[int, int], wanted: int) -> Ranking:
         """For some images, the most alike in other pieces. `pieces` gives each image's."""
         with ExitStack() as stack:
             rows, columns = (self._index(i, pieces, stack) for i in (asking, self._candidates))
-            return self._search([rows], columns, min(wanted, MOST_WANTED))
+            return _stacked(self._search(rows, columns, min(wanted, MOST_WANTED)))
 
     def _index(self, numbers: Iterable[int], pieces: Mapping[int, int], stack: ExitStack) -> Index:
         def images() -> Iterator[Indexed]:
@@ -98,6 +99,9 @@ class Retrieval:
         index = Index(images(), len(self._vocabulary.words), self._ledger.path.parent)
         return stack.enter_context(closing(index))
 
-    def _search(self, rows: list[Index], columns: Index, wanted: int) -> Ranking:
-        parts = [part for each in rows for part in self._workers.search(each, columns, wanted)]
-        return Ranking(*map(np.vstack, zip(*parts, strict=True)))
+    def _search(self, rows: Index, columns: Index, wanted: int) -> list[Ranking]:
+        return list(self._workers.search(rows, columns, wanted))[: len(rows)]
+
+
+def _stacked(parts: list[Ranking]) -> Ranking:
+    return Ranking(*map(np.vstack, zip(*parts, strict=True)))
