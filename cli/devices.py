@@ -20,6 +20,7 @@ def command(check: bool, as_json: bool) -> int:
     """List the devices that can run siftgpu."""
     from siftgpu import selftest
     from siftgpu.cuda.starting import fast_path
+    from siftgpu.extraction.predecoding import jpeg_path
     from siftgpu.gl.discovery import open_device
 
     records, status = [], 0
@@ -27,10 +28,14 @@ def command(check: bool, as_json: bool) -> int:
         record = asdict(device)
         kind = "software renderer" if device.software else "GPU"
         line = f"{device.index}: {device.name} ({kind}, {device.backend}, OpenGL {device.version})"
-        path = fast_path(open_device(device.index))
+        context = open_device(device.index)
+        path, jpeg = fast_path(context), jpeg_path(context)
         record["cuda"], record["cuda_obstacle"] = bool(path.ready()), path.obstacle()
+        record["cuda_jpeg"], record["cuda_jpeg_obstacle"] = bool(jpeg.ready()), jpeg.obstacle()
         if path.is_possible:
             line += ", with CUDA" if record["cuda"] else f", without CUDA: {path.obstacle()}"
+        if record["cuda"]:
+            line += " and nvJPEG" if record["cuda_jpeg"] else f", without nvJPEG: {jpeg.obstacle()}"
         if check:
             try:
                 selftest.check(device.index)

@@ -17,9 +17,10 @@ from siftgpu.cuda.arrays import CudaArray
 from siftgpu.errors import ArgumentError, SiftError
 from siftgpu.extraction.batches import in_stacks, like_frames
 from siftgpu.extraction.extractor import Extraction
+from siftgpu.extraction.inputs import Input
 from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.extraction.stacks import Stacks
-from siftgpu.extraction.streaming import Input, stream
+from siftgpu.extraction.streaming import stream
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import any_is_open, open_device
@@ -133,11 +134,10 @@ class Sift:
         def read(image: ImageSource, mask: ImageSource | None) -> Extraction:
             return Extraction(self._config, image, mask, bgr, on_device)
 
-        overlap = self._config.max_memory is None  # a second image in flight would add to it
-        if overlap and masks is None and (frames := like_frames(images)):
-            results = in_stacks(self._context, read, frames)
+        if self._config.max_memory is None and masks is None and (frames := like_frames(images)):
+            results = in_stacks(self._context, read, frames, self._config)
         else:
-            results = stream(self._context, read, _with_masks(images, masks), overlap=overlap)
+            results = stream(self._context, read, _with_masks(images, masks), self._config)
         with closing(results):
             for result in results:
                 if isinstance(result, SiftError) and not return_errors:

@@ -150,7 +150,7 @@ class Job:
             report.pairs += len(bridges)
             report.bridges = len(bridges)
             ledger.finish_pairs()
-        report.cuda = {"pairs": starting.done["pairs"] - before["pairs"]}
+        report.cuda = {kind: starting.done[kind] - before[kind] for kind in ("pairs", "photos")}
         return chain(chosen(), bridges)
 
     def _extract(self, ledger: Ledger) -> set[str]:

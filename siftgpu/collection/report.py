@@ -38,7 +38,7 @@ class Report:
     located: int = 0  # images with a position
     cameras: list[dict[str, Any]] = field(default_factory=list)  # those in a COLMAP database
     folders: list[str] = field(default_factory=list)  # that the images' names start from
-    cuda: dict[str, int] = field(default_factory=dict)  # "pairs" that this process searched
+    cuda: dict[str, int] = field(default_factory=dict)  # "pairs" and "photos" of this process
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier version lacks some fields."""

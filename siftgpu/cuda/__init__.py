@@ -1,4 +1,4 @@
 """The extra `cuda`: what NVIDIA's hardware can do that OpenGL cannot reach.
 
-Only `driver` imports NVIDIA's packages, and only `starting` imports that, when CUDA is wanted.
+Only `driver` and `nvjpeg` import NVIDIA's packages, and they are imported only when CUDA is wanted.
 """

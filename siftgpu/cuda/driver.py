@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from siftgpu.errors import DeviceError, OutOfMemoryError
 
+_SOURCES = "arrays.cu", "distances.cu"
 _POOL_BYTES = 2**28  # of freed memory are kept for the next arrays
 _LENT_BYTES = 2**26  # of dropped results may wait to be freed
 
@@ -52,7 +54,10 @@ class Block:
 class Gpu:
     """Shares the primary context with PyTorch and the like, and has one stream. For any thread."""
 
-    def __init__(self, ordinal: int) -> None:
+    def __init__(
+        self, ordinal: int, sources: tuple[str, ...] = _SOURCES, *, sleeps: bool = False
+    ) -> None:
+        """If it `sleeps`, waiting leaves the core to others, and takes longer."""
         _checked(driver.cuInit, 0)
         self.ordinal, device = ordinal, _checked(driver.cuDeviceGet, ordinal)
         major, minor = (
@@ -66,11 +71,14 @@ class Gpu:
         self._context = _checked(driver.cuDevicePrimaryCtxRetain, device)
         flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value
         self.stream = self.call(driver.cuStreamCreate, flags)
+        flags = driver.CUevent_flags.CU_EVENT_BLOCKING_SYNC.value
+        self._alarm = self.call(driver.cuEventCreate, flags) if sleeps else None
         self._pool = self.call(driver.cuMemPoolCreate, self._here(driver.CUmemPoolProps()))
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         self.call(
             driver.cuMemPoolSetAttribute, self._pool, threshold, driver.cuuint64_t(_POOL_BYTES)
         )
+        self._sources = sources
         self._kernels: dict[str, Any] = {}
         self._module: Any = None
         self._lock = threading.RLock()
@@ -97,7 +105,11 @@ class Gpu:
             return _checked(function, *arguments)
 
     def wait(self) -> None:
-        self.call(driver.cuStreamSynchronize, self.stream)
+        if self._alarm is None:
+            self.call(driver.cuStreamSynchronize, self.stream)
+        else:
+            self.call(driver.cuEventRecord, self._alarm, self.stream)
+            self.call(driver.cuEventSynchronize, self._alarm)
 
     def allocate(self, size: int) -> Block:
         self._free_dropped(_LENT_BYTES)
@@ -171,7 +183,8 @@ class Gpu:
     def build(self) -> None:
         with self._lock:
             if self._module is None:
-                self._module = self.call(driver.cuModuleLoadData, compiled(self.capability))
+                code = compiled(self._sources, self.capability)
+                self._module = self.call(driver.cuModuleLoadData, code)
 
     def launch(self, name: str, blocks: tuple[int, int], threads: int, *arguments: int) -> None:
         """Every argument of a kernel is a pointer or a `long long`."""
@@ -187,10 +200,11 @@ class Gpu:
         self.call(driver.cuLaunchKernel, self._kernels[name], *shape, self.stream, where, 0)
 
 
-def compiled(capability: int) -> bytes:
-    """Machine code for all the kernels."""
+@cache
+def compiled(sources: tuple[str, ...], capability: int) -> bytes:
+    """Machine code for all their kernels."""
     folder = files("siftgpu.cuda")
-    source = b"".join(folder.joinpath(name).read_bytes() for name in ("arrays.cu", "distances.cu"))
+    source = b"".join(folder.joinpath(name).read_bytes() for name in sources)
     program = _checked(nvrtc.nvrtcCreateProgram, source, b"siftgpu.cu", 0, [], [])
     try:
         _checked(nvrtc.nvrtcCompileProgram, program, 1, [b"-arch=sm_%d" % capability])

@@ -10,6 +10,7 @@ import os
 import threading
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -22,11 +23,12 @@ from siftgpu.gl.thread import claim_process
 
 if TYPE_CHECKING:
     from siftgpu.cuda.driver import Gpu
+    from siftgpu.cuda.nvjpeg import Decoder
 
 _WORTH = 1.0  # seconds that CUDA could have saved, or will: about what starting it takes
 _ADVICE = "pip install 'siftgpu[cuda]'"
 
-done: Counter[str] = Counter()  # in this process: "pairs" on tensor cores
+done: Counter[str] = Counter()  # in this process: "pairs" searched and "photos" decoded
 
 
 def _switch() -> str | None:
@@ -41,6 +43,10 @@ def is_installed() -> bool:
 
 def is_forced() -> bool:
     return _switch() == "1"
+
+
+def may_start() -> bool:
+    return _switch() != "0" and is_installed()
 
 
 def gpu_at(ordinal: int) -> Gpu:
@@ -67,6 +73,12 @@ class FastPath:
         self._failure: str | None = None
         self._unwarned, self._awaited = threading.Lock(), False
         self._seconds = 0.0
+        self._jpeg: JpegPath | None = None
+
+    def jpeg(self, opener: Callable[[int], Decoder]) -> JpegPath:
+        with self._lock:
+            self._jpeg = self._jpeg or JpegPath(self, opener)
+        return self._jpeg
 
     @property
     def is_possible(self) -> bool:
@@ -120,7 +132,7 @@ class FastPath:
         try:
             self.gpu = self._tested_gpu()
         except Exception as error:  # a broken installation raises all kinds
-            self._failure = " ".join(str(error).split()) or type(error).__name__
+            self._failure = _worded(error)
 
     def _tested_gpu(self) -> Gpu | None:
         from siftgpu.cuda import driver
@@ -152,6 +164,55 @@ class FastPath:
     def release(self) -> None:
         if self.gpu:
             self.gpu.release()
+        if self._jpeg and self._jpeg.decoder:
+            self._jpeg.decoder.release()
+
+
+class JpegPath:
+    """The JPEG decoder of a fast path. Many GPUs have none, so its lack is no cause for warning."""
+
+    def __init__(self, path: FastPath, opener: Callable[[int], Decoder]) -> None:
+        self._path, self._opener = path, opener
+        self.decoder: Decoder | None = None  # once it is ready
+        self._starter: threading.Thread | None = None
+        self._lock = threading.Lock()
+        self._failure: str | None = None
+        self._seconds = 0.0
+
+    def obstacle(self) -> str | None:
+        return self._failure or self._path.obstacle()
+
+    def offer(self, seconds: float) -> Decoder | None:
+        """As for a `FastPath`. The decoder takes as long again to start."""
+        self._seconds += seconds
+        if (self._seconds >= 2 * _WORTH or is_forced()) and (gpu := self._path.offer(_WORTH)):
+            self._start(gpu, wait=is_forced())
+        return self.decoder
+
+    def ready(self) -> Decoder | None:
+        if gpu := self._path.ready():
+            self._start(gpu, wait=True)
+        return self.decoder
+
+    def _start(self, gpu: Gpu, *, wait: bool) -> None:
+        with self._lock:
+            if self._starter is None:
+                self._starter = threading.Thread(
+                    target=self._open, args=[gpu.ordinal], name="siftgpu-cuda", daemon=False
+                )
+                self._starter.start()
+        if wait:
+            self._starter.join()
+
+    def _open(self, ordinal: int) -> None:
+        try:
+            self.decoder = self._opener(ordinal)
+        except Exception as error:
+            self._failure = _worded(error)
+
+
+def _worded(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
 
 
 _paths: dict[Context, FastPath] = {}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from siftgpu.config import Config
 from siftgpu.cuda.arrays import CudaArray
 from siftgpu.errors import OutOfMemoryError, ShaderError, SiftError
 from siftgpu.extraction.passes import PassInput
@@ -46,7 +47,7 @@ def gains_by_stacks(context: Context) -> bool:
 
 
 def in_stacks(
-    device: Callable[[], Context], read: Reader, frames: Sequence[Any]
+    device: Callable[[], Context], read: Reader, frames: Sequence[Any], config: Config
 ) -> Generator[Features | SiftError, None, None]:
     """As `stream`. One stack is on the device while the results of the one before are yielded."""
     context, height = device(), 0
@@ -65,7 +66,7 @@ def in_stacks(
                 inputs = first.prepared.whole()
                 height = context.post(lambda: context.resident(Stacks).height(inputs)).result()
     if height < 2:
-        yield from stream(device, read, ((frame, None) for frame in frames), overlap=True)
+        yield from stream(device, read, ((frame, None) for frame in frames), config)
         return
 
     flying: deque[tuple[Sequence[Any], Flight | None]] = deque()

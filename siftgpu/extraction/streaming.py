@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from functools import cache
 
-import numpy as np
-
+from siftgpu.config import Config
+from siftgpu.cuda.starting import may_start
 from siftgpu.errors import OutOfMemoryError, SiftError
 from siftgpu.extraction.extractor import Extraction
+from siftgpu.extraction.inputs import Input, held
+from siftgpu.extraction.predecoding import predecoded
 from siftgpu.features import Features
 from siftgpu.gl.context import Context
 from siftgpu.host.copying import busy
 from siftgpu.host.ordered import OrderedQueue, cores
 from siftgpu.images import ImageSource
-from siftgpu.images.tensors import is_tensor
 
-Input = tuple[ImageSource, "ImageSource | None"]  # an image and its mask
 Reader = Callable[[ImageSource, "ImageSource | None"], Extraction]
 
 _DECODED_BYTES = 2**30  # reading ahead stops at about this much
@@ -41,38 +40,35 @@ def _read_ahead(
     decoders = min(cores() - cores() // _DECODERS_SPARE, _MOST_DECODERS)
     ahead = 1  # until an image's size is known
     with OrderedQueue[Extraction | SiftError](decoders, "siftgpu-decode", wait=False) as decoding:
-        for image, mask in inputs:
-            # Another library's mask is read on this thread, whose stream may still be writing it.
-            is_file = isinstance(image, str | os.PathLike) and not is_tensor(mask)
-            if is_file:
-                if isinstance(mask, np.ndarray):
-                    mask = mask.copy()  # its producer may reuse it meanwhile
-                decoding.put(busy()(attempt), image, mask)
+        for each in inputs:
+            if file := held(each):
+                decoding.put(busy()(attempt), *file)
                 meanwhile()
-            while len(decoding) > (ahead if is_file else 0):
+            while len(decoding) > (ahead if file else 0):
                 outcome = decoding.get()
                 if isinstance(outcome, Extraction):
                     ahead = min(2 * decoders, _DECODED_BYTES // max(outcome.decoded_bytes, 1))
                 yield outcome
-            if not is_file:
-                yield attempt(image, mask)
+            if not file:
+                yield attempt(*each)
         while decoding:
             yield decoding.get()
 
 
 def stream(
-    device: Callable[[], Context], read: Reader, inputs: Iterable[Input], *, overlap: bool
+    device: Callable[[], Context], read: Reader, inputs: Iterable[Input], config: Config
 ) -> Generator[Features | SiftError, None, None]:
     """Results in order. The device is opened while the first file is decoded.
 
-    With `overlap`, one image is on the device and one is read back while a third is yielded.
+    One image is on the device and one is read back while a third is yielded, unless the memory
+    is limited.
     """
-    context = cache(device)
+    context, overlap = cache(device), config.max_memory is None
     started: deque[Extraction | SiftError] = deque()
     previous: Extraction | None = None
     failure: list[Exception] = []
 
-    def until_failure() -> Iterator[Input]:
+    def until_failure() -> Generator[Input, None, None]:
         """If the producer raises, the results before that are still yielded first."""
         try:
             yield from inputs
@@ -88,8 +84,11 @@ def stream(
         started.popleft()
         return result
 
+    sources = until_failure()
+    if overlap and may_start():
+        sources = predecoded(context, sources, config.max_pixels)
     try:
-        with closing(_read_ahead(read, until_failure(), context)) as outcomes:
+        with closing(sources), closing(_read_ahead(read, sources, context)) as outcomes:
             for outcome in outcomes:
                 opened = context()
                 started.append(outcome)

@@ -8,8 +8,12 @@ import os
 import pkgutil
 import re
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from siftgpu.errors import FileError, SiftWarning
 from siftgpu.images.arrays import Raster
@@ -34,10 +38,27 @@ for _library in ("imagecodecs", "tifffile"):
     logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
 
 
+@dataclass(frozen=True, eq=False)
+class Predecoded:
+    """A JPEG file whose luma is at hand. It stands in for the path."""
+
+    path: str | os.PathLike[str]
+    pixels: NDArray[np.uint8]
+    exif: bytes | None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
 def decode_file(
     path: str | os.PathLike[str], max_pixels: int | None, *, every_band: bool = False
 ) -> Raster:
     """A file's pixels as stored. Safe in any thread; the decoders release the GIL."""
+    if isinstance(path, Predecoded):
+        from siftgpu.images.pillow import exif_orientation
+
+        turn = exif_orientation(path.exif, shown(path))
+        return replace(Raster.of(path.pixels), exif_orientation=turn)
     name, token = shown(path), _decoding.set(True)
     try:
         with Path(path).open("rb") as file:

@@ -1,0 +1,98 @@
+"""A stream's JPEG files go through the GPU's decoder in batches, where the cores are the limit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from siftgpu.cuda import starting
+from siftgpu.extraction.inputs import Input, held
+from siftgpu.gl.context import Context
+from siftgpu.gl.discovery import any_is_open
+from siftgpu.host.copying import busy
+from siftgpu.host.ordered import OrderedQueue, cores
+
+if TYPE_CHECKING:
+    from siftgpu.cuda.nvjpeg import Decoder
+
+_CPU_SECONDS = 15e-9  # for each byte of a file, on one core
+_GPU_SECONDS = 1.5e-3  # for a photo. Cores that keep up with that are left to it.
+_BATCH_FILES, _BATCH_BYTES = 14, 48 * 2**20  # an H100 decodes seven at once
+_THREADS = 3  # one reads files while the others have the decoder's two lanes
+
+
+def _tested_decoder(ordinal: int) -> Decoder:
+    from siftgpu.images.gpu_jpeg import tested_decoder
+
+    return tested_decoder(ordinal)
+
+
+def jpeg_path(context: Context) -> starting.JpegPath:
+    return starting.fast_path(context).jpeg(_tested_decoder)
+
+
+def predecoded(
+    device: Callable[[], Context], inputs: Iterable[Input], max_pixels: int | None
+) -> Generator[Input, None, None]:
+    """The same inputs, some with a `Predecoded` for their path. Never reads past an array."""
+    batch: list[Input] = []
+    chosen: dict[int, int] = {}  # the bytes of those in the batch that the GPU is to try
+    decoder: Decoder | None = None
+
+    def send() -> None:
+        if batch:
+            queue.put(_decoded, decoder, batch.copy(), list(chosen), max_pixels)
+            batch.clear()
+            chosen.clear()
+
+    def arrivals(backlog: int) -> Generator[Input, None, None]:
+        for results, count in queue.results(backlog):
+            starting.done["photos"] += count
+            yield from results
+
+    with OrderedQueue[tuple[list[Input], int]](_THREADS, "siftgpu-jpeg", wait=False) as queue:
+        for each in inputs:
+            file = held(each)
+            if file and any_is_open() and (offer := _offered(jpeg_path(device()), file[0])):
+                decoder, chosen[len(batch)] = offer
+            if file and (chosen or batch or queue):
+                batch.append(file)
+                if len(batch) == _BATCH_FILES or sum(chosen.values()) >= _BATCH_BYTES:
+                    send()
+                    yield from arrivals(_THREADS - 1)
+            else:
+                send()
+                yield from arrivals(0)
+                yield each
+        send()
+        yield from arrivals(0)
+
+
+def _offered(path: starting.JpegPath, file: Any) -> tuple[Decoder, int] | None:
+    """The decoder and the file's bytes, if the one is ready and the other is worth it."""
+    if path.obstacle() or not os.fsdecode(file).lower().endswith((".jpg", ".jpeg")):
+        return None
+    try:
+        size = Path(file).stat().st_size  # zero for a pipe, which may be read only once
+    except (OSError, ValueError, TypeError):
+        return None
+    saved = size * _CPU_SECONDS / cores() - _GPU_SECONDS
+    if not (0 < size < _BATCH_BYTES and (saved > 0 or starting.is_forced())):
+        return None
+    decoder = path.offer(max(saved, 0))
+    return (decoder, size) if decoder else None
+
+
+@busy()
+def _decoded(
+    decoder: Decoder, batch: list[Any], chosen: list[int], max_pixels: int | None
+) -> tuple[list[Input], int]:
+    from siftgpu.images.gpu_jpeg import predecode
+
+    found = predecode(decoder, [batch[index][0] for index in chosen], max_pixels)
+    for index, file in zip(chosen, found, strict=True):
+        if file:
+            batch[index] = file, batch[index][1]
+    return batch, len(found) - found.count(None)

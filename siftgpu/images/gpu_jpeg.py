@@ -1,0 +1,69 @@
+"""JPEG files on their way through the GPU's decoder. The CPU has the others, and all errors."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import simplejpeg
+from PIL.JpegImagePlugin import JpegImageFile
+
+from siftgpu.cuda.jpeg_check import Scan
+from siftgpu.errors import DeviceError
+from siftgpu.images.decode import Predecoded
+from siftgpu.images.decoders.plain_jpeg import plain_scan
+
+if TYPE_CHECKING:
+    from siftgpu.cuda.nvjpeg import Decoder
+
+_MOST_PIXELS = 2**28  # in a batch
+
+
+def tested_decoder(ordinal: int) -> Decoder:
+    """The standard lets decoders round as they like, so this GPU's is compared with libjpeg."""
+    from siftgpu.cuda.nvjpeg import Decoder
+
+    noise = np.random.default_rng(0).integers(0, 256, (203, 301, 3), np.uint8)
+    data, decoder = simplejpeg.encode_jpeg(noise, 90, colorsubsampling="420"), Decoder(ordinal)
+    scan = plain_scan(data)
+    assert scan
+    (pixels,) = decoder.decode([scan])
+    if pixels is None or not np.array_equal(pixels, simplejpeg.decode_jpeg(data, "GRAY")[..., 0]):
+        raise DeviceError("its pixels differ from libjpeg's")
+    return decoder
+
+
+def predecode(
+    decoder: Decoder, paths: Sequence[str | os.PathLike[str]], max_pixels: int | None
+) -> list[Predecoded | None]:
+    """None for a file that is left to the CPU."""
+    plain: dict[int, tuple[Scan, bytes | None]] = {}
+    room = _MOST_PIXELS
+    for index, path in enumerate(paths):
+        with suppress(Exception):  # the CPU's decoder meets it again, and has the words for it
+            if found := _read(path, min(room, max_pixels or room)):
+                plain[index] = found
+                room -= found[0].size[0] * found[0].size[1]
+    results: list[Predecoded | None] = [None] * len(paths)
+    with suppress(DeviceError, MemoryError):
+        planes = decoder.decode([scan for scan, _ in plain.values()]) if plain else []
+        for (index, (_, exif)), pixels in zip(plain.items(), planes, strict=True):
+            if pixels is not None:
+                results[index] = Predecoded(paths[index], pixels, exif)
+    return results
+
+
+def _read(path: str | os.PathLike[str], most_pixels: int) -> tuple[Scan, bytes | None] | None:
+    with Path(path).open("rb", buffering=0) as file:
+        if file.read(2) != b"\xff\xd8":
+            return None
+        file.seek(0)
+        data = file.read()
+    if not (scan := plain_scan(data)) or scan.size[0] * scan.size[1] > most_pixels:
+        return None
+    return scan, JpegImageFile(io.BytesIO(data)).info.get("exif")
