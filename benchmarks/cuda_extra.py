@@ -99,11 +99,17 @@ def jpeg(photo: Path) -> None:
         subprocess.run(["taskset", "-c", ",".join(map(str, cores[:4])), *command], check=True)
         return
 
-    deque(SIFT.extract_many([photo] * 16), 0)
-    start = time.perf_counter()
-    deque(SIFT.extract_many([photo] * 64), 0)
-    heading(f"{photo.name} from disk on {len(cores)} cores", "ms a photo")
-    row(f"{1e3 * (time.perf_counter() - start) / 64:.2f}")
+    heading(f"{photo.name} from disk on {len(cores)} cores, ms a photo", "Preset", "CPU", "nvJPEG")
+    for preset in ("classic", "balanced"):
+
+        def measure(preset: str = preset) -> str:
+            sift, count = siftgpu.Sift(preset), 64 if os.environ["SIFTGPU_CUDA"] == "0" else 1000
+            deque(sift.extract_many([photo] * (count // 10)), 0)
+            start = time.perf_counter()
+            deque(sift.extract_many([photo] * count), 0)
+            return f"{1e3 * (time.perf_counter() - start) / count:.2f}"
+
+        row(preset, *both_ways(measure))
 
 
 def memory(photo: Path) -> None:

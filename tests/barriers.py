@@ -127,7 +127,7 @@ class Watcher:
 def watch_all_contexts():
     watchers = WeakKeyDictionary()
     entry_point, finish = api.Api.__getattr__, Program.finish
-    read, words = HostBuffer.read, HostBuffer.words
+    view, words = HostBuffer.view, HostBuffer.words
 
     def watcher(gl):
         return watchers.setdefault(gl, Watcher())
@@ -148,8 +148,8 @@ def watch_all_contexts():
             storage = "buffer", buffer.name
             watcher(buffer._gl).touch("after it", "mapping", storage, offset, offset + size)
 
-    def watched_read(buffer, shape, dtype, offset=0):
-        array = read(buffer, shape, dtype, offset)
+    def watched_view(buffer, shape, dtype, offset=0):
+        array = view(buffer, shape, dtype, offset)
         note_mapping(buffer, offset, array.nbytes)
         return array
 
@@ -158,4 +158,4 @@ def watch_all_contexts():
         return words(buffer, count)
 
     api.Api.__getattr__, Program.finish = watched_entry_point, watched_finish
-    HostBuffer.read, HostBuffer.words = watched_read, watched_words
+    HostBuffer.view, HostBuffer.words = watched_view, watched_words

@@ -12,12 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 import siftgpu
 from siftgpu.cuda import starting
+from siftgpu.extraction.predecoding import jpeg_path
 from siftgpu.gl.discovery import open_device
+from siftgpu.images.decoders.plain_jpeg import plain_scan
 
+from . import jpegs
 from .test_tensors import assert_same
 
 torch = pytest.importorskip("torch")
@@ -175,6 +179,39 @@ def test_tensor_cores_match_as_opengl_does(ratio, cross_check):
             assert np.array_equal(ours.distance, theirs.distance)
 
 
+@pytest.fixture
+def decoder():
+    path = jpeg_path(open_device(None))
+    if not path.ready() and "no JPEG hardware" in path.obstacle():
+        pytest.skip(path.obstacle())
+    assert path.decoder, path.obstacle()
+    return path.decoder
+
+
+def test_jpeg_files_give_what_the_cpu_does(decoder, tmp_path):
+    plain = [each for size in ((517, 403), (32, 33), (1600, 1200)) for each in jpegs.plain(size)]
+    others = [*jpegs.unusual((517, 403)), *jpegs.damaged(plain[0], 20)]
+    paths = jpegs.written(plain + others, tmp_path)
+    list(SIFT.extract_many(paths[: len(plain)], return_errors=True))
+    assert starting.done["photos"] == len(plain)
+    found = jpegs.outcomes(SIFT, paths)
+    with opengl_alone():
+        jpegs.assert_same_outcomes(found, jpegs.outcomes(SIFT, paths))
+
+
+def test_a_damaged_jpeg_file_is_decoded_only_if_libjpeg_finds_no_fault(decoder):
+    files = [each for whole in jpegs.plain((517, 403)) for each in jpegs.damaged(whole, 100)]
+    scans, taken = list(filter(None, map(plain_scan, files))), 0
+    for start in range(0, len(scans), 14):
+        batch = scans[start : start + 14]
+        for scan, pixels in zip(batch, decoder.decode(batch), strict=True):
+            if pixels is not None:
+                expected = simplejpeg.decode_jpeg(scan.file, "GRAY", strict=True)
+                assert np.array_equal(pixels, expected[..., 0])
+                taken += 1
+    assert 0 < taken < len(scans) / 2
+
+
 @pytest.mark.parametrize("images", ["[photo] * 9", "torch.ones(9, 99, 99).byte().cuda()"])
 def test_a_program_that_ends_after_a_stream_exits_cleanly(images):
     code = f"""if True:
@@ -197,4 +234,4 @@ def test_databases_are_equal_row_for_row(tmp_path):
         plain_report, expected = rows("opengl.db")
     assert found == expected
     assert (report.verified, report.cuda["pairs"]) == (1, 1)
-    assert plain_report.cuda == {"pairs": 0}
+    assert plain_report.cuda == {"pairs": 0, "photos": 0}

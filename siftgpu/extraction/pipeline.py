@@ -175,8 +175,11 @@ class Pipeline:
         """Submit, wait and download, for as long as it takes to get a result."""
         while True:
             with self.submit(inputs) as submission:
-                if found := submission.results():
-                    return download(found)
+                found = submission.results()
+            if found:  # nothing takes the slot before this call ends
+                if submission.plan.to_cuda:
+                    self.context.step_aside()
+                return download(found)
 
     def _record(self, plan: PassPlan, slot: Slot) -> tuple[Commands, bool]:
         """The commands, and whether whole pixels had to stand in for refined positions."""

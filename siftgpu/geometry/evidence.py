@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from math import lgamma
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,8 +46,8 @@ def is_convincing(model: str, evidence: Evidence, max_error: float) -> bool:
         return False
     # No hit among few distinct pairings does not make a hit impossible.
     chance = hits / CHANCE_TRIALS + 1 / min(CHANCE_TRIALS, total * (total - 1))
-    parts = (total - count, count - sample, sample)
-    ways = math.lgamma(total + 1) - sum(math.lgamma(part + 1) for part in parts)
+    ways = lgamma(total + 1) - lgamma(total - count + 1) - lgamma(count - sample + 1)
+    ways -= lgamma(sample + 1)
     return ways + (count - sample) * math.log(chance) < math.log(_FALSE_ALARMS)
 
 
@@ -83,11 +84,13 @@ def watermark_shift(
     of a mosaic also lies at the borders and fits one shift, but at opposite ones.
     """
     sample = inliers[:: -(-len(inliers) // _WATERMARK_SAMPLE)]
-    p, q = xy[0][sample[:, 0]], xy[1][sample[:, 1]]
-    shifts, needed = q - p, math.ceil(_WATERMARK_SHARE * len(sample))
-    across = np.sort(shifts[:, 0])  # a quick way out for nearly all pairs
-    if (across[needed - 1 :] - across[: len(across) - needed + 1]).min() > 2 * _SHIFT_ERROR:
+    (rows, columns), needed = sample.T.astype(np.intp), math.ceil(_WATERMARK_SHARE * len(sample))
+    across = xy[1][:, 0][columns] - xy[0][:, 0][rows]  # a quick way out for nearly all pairs
+    across.sort()
+    if min((across[needed - 1 :] - across[: len(across) - needed + 1]).tolist()) > 2 * _SHIFT_ERROR:
         return None
+    p, q = xy[0][rows], xy[1][columns]
+    shifts = q - p
     borders = [_BORDER * math.hypot(*size) for size in sizes]
     growth = np.subtract(sizes[1], sizes[0])
     outer = (np.abs(shifts - growth / 2) < np.abs(growth) / 2 + borders[0]).all(axis=1)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from siftgpu.features import Floats
 from siftgpu.geometry.evidence import CHANCE_TRIALS, Evidence, is_convincing
 from siftgpu.geometry.models import EPIPOLAR, SAMPLE_SIZES, Criteria, Fit, Fits, Problem
 from siftgpu.gl.arrays import DeviceArray
@@ -21,6 +20,8 @@ from siftgpu.gl.resources import HostBuffer
 from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 
 _RECORDS = "geometry.glsl"
+_EVIDENCE = "places", "chance_hits", "breadth"
+_POSED = "essential", "shared focal"
 _NUMBERS = {model: number for number, model in enumerate(SAMPLE_SIZES)}
 
 
@@ -80,28 +81,27 @@ class Verdicts(NamedTuple):
             verdicts = array.download()
             if (verdicts["serial"] != serial).any():
                 return None
+            places, hits, breadths = (verdicts[name].tolist() for name in _EVIDENCE)
+            matrices = verdicts["matrix"][..., :3].swapaxes(1, 2)
             for index in verdicts["inliers"].nonzero()[0].tolist():
-                verdict, (first, count) = verdicts[index], spans[index]
-                places, hits = int(verdict["places"]), int(verdict["chance_hits"])
-                evidence = Evidence(count, places, hits, verdict["breadth"])
+                first, count = spans[index]
+                evidence = Evidence(count, places[index], hits[index], breadths[index])
                 if is_convincing(model, evidence, self.max_error):
-                    own = errors.buffer.read((count,), np.float32, 4 * first)
-                    fits[index][model] = _fit(model, verdict, own)
+                    own = errors.buffer.view((count,), np.float32, 4 * first)
+                    inliers = (own >= 0).nonzero()[0]
+                    squares = own.take(inliers, mode="clip")  # which is faster than checking
+                    fit = Fit(matrices[index].astype(float, order="C"), inliers, squares)
+                    fits[index][model] = _posed(fit, verdicts[index]) if model in _POSED else fit
         return fits
 
 
-def _fit(model: str, verdict: Any, errors: Floats) -> Fit:
-    inliers = (errors >= 0).nonzero()[0]
-    errors = errors.take(inliers)
-    matrix = verdict["matrix"][:, :3].T.astype(float, order="C")
-    if model not in ("essential", "shared focal"):
-        return Fit(matrix, inliers, errors)
+def _posed(fit: Fit, verdict: Any) -> Fit:
     rotation = verdict["rotation"][:, :3].T.astype(float)
     rotation = rotation @ (1.5 * np.eye(3) - 0.5 * rotation.T @ rotation)  # orthonormal in float64
     translation = verdict["translation"].astype(float)
     translation /= np.sqrt(translation @ translation)
     focal, spread = float(verdict["focal"]), float(verdict["focal_spread"])
-    return Fit(matrix, inliers, errors, rotation, translation, focal, spread)
+    return Fit(*fit[:3], rotation, translation, focal, spread)
 
 
 def record_search(

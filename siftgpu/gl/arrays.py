@@ -54,6 +54,10 @@ class DeviceArray:
         """A copy. Programs' writes count once an `EVERYTHING` barrier and a fence have passed."""
         return self.buffer.read(self.shape, self.dtype, self.offset)
 
+    def view(self) -> NDArray[Any]:
+        """As `download`, but only for use within this call."""
+        return self.buffer.view(self.shape, self.dtype, self.offset)
+
     def upload(self, array: ArrayLike) -> None:
         """In a `HostBuffer`, the device must be done with these bytes."""
         data = np.asarray(array, self.dtype)

@@ -27,20 +27,20 @@ class Binding:
         self._get_string = function("glGetString", pointer, number)
         self._display = function("eglGetCurrentDisplay", pointer)()
         self._context = function("eglGetCurrentContext", pointer)()
+        self._hosts_api: int | None = OPENGL_API  # that of the thread which has the context
 
     def thread_is_free(self) -> bool:
         """Whether the calling thread has no context, be it of EGL or of GLX."""
         return not self._get_string(api.VERSION)
 
     def bind(self) -> bool:
-        return self._switch(self._context)
+        self._hosts_api = self._query_api()
+        self._bind_api(OPENGL_API)
+        return bool(self._make_current(self._display, None, None, self._context))
 
     def release(self) -> None:
-        self._switch(None)
-
-    def _switch(self, context: int | None) -> bool:
-        hosts_api = self._query_api()
-        self._bind_api(OPENGL_API)
-        done = self._make_current(self._display, None, None, context)
-        self._bind_api(hosts_api)
-        return bool(done)
+        """Does nothing if it has been released already."""
+        if self._hosts_api is not None:
+            self._make_current(self._display, None, None, None)
+            self._bind_api(self._hosts_api)
+            self._hosts_api = None

@@ -173,14 +173,23 @@ class Context:
         try:
             self._borrowers.add(caller)
             with self._lock:
-                try:
-                    if not (self._kept or self.lost) and binding.bind():
-                        return self._do(work)
-                finally:
-                    binding.release()
+                if not (self._kept or self.lost):
+                    try:
+                        if binding.bind():
+                            return self._do(work)
+                    finally:
+                        binding.release()
         finally:
             self._borrowers.discard(caller)
         return self._hand_over(work, keep=False)
+
+    def step_aside(self) -> None:
+        """From work that has made its last call of OpenGL, and goes on with CUDA.
+
+        Releasing a borrowed context afterwards would make the GPU change back once more.
+        """
+        if self._binding and not self._thread.is_current:
+            self._binding.release()
 
     def can_wait(self) -> bool:
         """False in a finalizer or signal handler that runs amid a call, or late in the exit."""

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from siftgpu.errors import ContextLostError, DeviceError
 from siftgpu.gl import api
 from siftgpu.gl.context import Context
-from siftgpu.host.copying import copy
+from siftgpu.host.copying import copied, copy
 
 ALIGNMENT = 256  # of a bound range's offset: the most that a driver may ask for
 
@@ -80,6 +80,10 @@ class Buffer(_Object):
         self._gl.GetBufferSubData(api.COPY_WRITE_BUFFER, offset, out.nbytes, out.ctypes.data)
         return out
 
+    def view(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
+        """As `read`, but perhaps no copy. So it must not outlive the call that asks for it."""
+        return self.read(shape, dtype, offset)
+
 
 @dataclass(frozen=True)
 class Range:
@@ -125,7 +129,12 @@ class HostBuffer(Buffer):
 
     def read(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
         if self._mapped:
-            return copy(np.empty(shape, dtype), np.ndarray(shape, dtype, self._memory, offset))
+            return copied(self.view(shape, dtype, offset))
+        return super().read(shape, dtype, offset)
+
+    def view(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
+        if self._mapped:
+            return np.ndarray(shape, dtype, self._memory, offset)
         return super().read(shape, dtype, offset)
 
     def words(self, count: int) -> tuple[int, ...]:

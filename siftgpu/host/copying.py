@@ -29,6 +29,12 @@ def busy() -> Iterator[None]:
         _busy_threads.remove(threading.get_ident())
 
 
+def copied(source: NDArray[Any]) -> NDArray[Any]:
+    if source.nbytes < _LEAST_SHARED and not _busy_threads:
+        return source.copy()
+    return copy(np.empty(source.shape, source.dtype), source)
+
+
 def copy(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
     """Fill a packed array from one of the same shape and type, and return it."""
     if _busy_threads and source.flags.c_contiguous and 0 < source.nbytes < _MOST_LOCKED:

@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from siftgpu.features import Floats
+from siftgpu.features import Matches
 from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.commands import BUFFERS, NOTHING, Block, Commands, Variable, grid
 from siftgpu.gl.memory import Scratch
@@ -58,15 +58,20 @@ class MatchLists(NamedTuple):
 
     def found(self, serial: int) -> list[tuple[int, int]] | None:
         """Where each pair's matches begin, and their number; None if that run did not find them."""
-        table = self.pairings.download()
+        table = self.pairings.view()
         if table["serial"].tolist().count(serial) < len(table):
             return None
         return list(zip(table["first"].tolist(), table["found"].tolist(), strict=True))
 
-    def download(self, first: int, count: int) -> tuple[NDArray[np.int32], Floats]:
-        """One pair's matches, and their squared distances with the sign of the ratio test."""
+    def download(
+        self, first: int, count: int, filtered: bool
+    ) -> tuple[Matches, NDArray[np.bool_] | None]:
+        """One pair's matches and, if they are `filtered`, which of them pass the ratio test."""
         pairs = self.matches.buffer.read((count, 2), np.int32, 8 * first)
-        return pairs, self.squares.buffer.read((count,), np.float32, 4 * first)
+        squares = self.squares.buffer.view((count,), np.float32, 4 * first)
+        if filtered:
+            return Matches(pairs, np.sqrt(np.rint(np.abs(squares)))), squares >= 0
+        return Matches(pairs, np.sqrt(squares)), None
 
 
 def programs(rules: Rules, placed: bool, gathered: bool = False) -> dict[str, dict[str, Constant]]:

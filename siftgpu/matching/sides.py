@@ -86,7 +86,7 @@ class Arrival(NamedTuple):
     commands: Commands
 
     def send(self, side: Side) -> None:
-        """The device reads it while the host copies the next. A barrier must follow."""
+        """A barrier must follow."""
         if len(side.descriptors):
             self.staging.buffer.write(side.descriptors, self.staging.offset)
         if self.stored.places is not None and side.places is not None and len(side.places):
@@ -104,4 +104,3 @@ class Arrival(NamedTuple):
                 source=source,
                 target=self.stored.tiles[start : start + tiles],
             )
-        self.commands.flush()

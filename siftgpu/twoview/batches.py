@@ -160,8 +160,6 @@ class Batches:
         """
         tensor_cores = isinstance(cache, CudaSideCache)
         arriving = {} if tensor_cores else new
-        problems = [request.problem or Problem(()) for request in requests]
-        models = frozenset(model for problem in problems for model in problem.models)
         serial = next(_serials) % 2**31
 
         def record(commands: Commands, scratch: Scratch) -> _Recording:
@@ -175,6 +173,7 @@ class Batches:
             recording.lists = lists = record_matching(
                 commands, self._shaders, scratch, pairs, rules, self._serial, recording.early
             )
+            models = {model for each in requests if each.problem for model in each.problem.models}
             if lists.spans is not None and lists.correspondences is not None and models:
                 assert criteria
                 self._require_fit(lists.correspondences)
@@ -196,7 +195,7 @@ class Batches:
             recording.early.run()
             _send(recording.arrivals, arriving)
             if recording.verdicts:
-                recording.verdicts.pose(problems, serial)
+                recording.verdicts.pose([each.problem or Problem(()) for each in requests], serial)
             if tensor_cores:
                 if previous:
                     previous.land_early()
@@ -289,6 +288,8 @@ class Batches:
             packed = DeviceArray(staging, offset, side.descriptors.shape, side.descriptors.dtype)
             arrivals.append(Arrival(packed, stored[key], Commands(self._context.gl)))
             arrivals[-1].record(self._shaders)
+        for arrival in arrivals[:-1]:  # the device reads it while the host copies the next
+            arrival.commands.flush()
         return arrivals
 
     def _require_fit(self, correspondences: DeviceArray) -> None:
@@ -323,9 +324,7 @@ def _outcomes(recording: _Recording, serial: int, rules: Rules) -> list[Outcome]
     if fits is None:
         return None
     outcomes = []
-    for span, own in zip(spans, fits, strict=True):
-        (pairs, squares), distinctive = lists.download(*span), None
-        if rules.local_affine:
-            squares, distinctive = np.rint(np.abs(squares)), squares >= 0
-        outcomes.append(Outcome(Matches(pairs, np.sqrt(squares)), own, distinctive))
+    for (first, length), own in zip(spans, fits, strict=True):
+        matches, distinctive = lists.download(first, length, rules.local_affine)
+        outcomes.append(Outcome(matches, own, distinctive))
     return outcomes

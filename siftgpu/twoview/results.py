@@ -49,7 +49,9 @@ def scaled(model: str, matrix: Doubles) -> Doubles:
 
 
 def rows_of(matches: Matches, rows: Any) -> Matches:
-    return Matches(matches.pairs.take(rows, axis=0), matches.distance.take(rows))
+    """They must all exist. Clipping is faster than checking."""
+    pairs, distance = matches.pairs, matches.distance
+    return Matches(pairs.take(rows, axis=0, mode="clip"), distance.take(rows, mode="clip"))
 
 
 def geometry_of(
