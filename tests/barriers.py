@@ -135,7 +135,13 @@ def watch_all_contexts():
     def watched_entry_point(gl, name):
         function = entry_point(gl, name)
         if note := getattr(watcher(gl), name, None):
-            setattr(gl, name, lambda *arguments: note(*arguments) or function(*arguments))
+
+            def watched(*arguments):
+                note(*(getattr(each, "value", each) for each in arguments))
+                return function(*arguments)
+
+            watched.argtypes = function.argtypes
+            setattr(gl, name, watched)
         return getattr(gl, name)
 
     @wraps(finish)

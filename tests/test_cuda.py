@@ -192,7 +192,7 @@ def test_jpeg_files_give_what_the_cpu_does(decoder, tmp_path):
     plain = [each for size in ((517, 403), (32, 33), (1600, 1200)) for each in jpegs.plain(size)]
     others = [*jpegs.unusual((517, 403)), *jpegs.damaged(plain[0], 20)]
     paths = jpegs.written(plain + others, tmp_path)
-    list(SIFT.extract_many(paths[: len(plain)], return_errors=True))
+    jpegs.outcomes(SIFT, paths[: len(plain)])
     assert starting.done["photos"] == len(plain)
     found = jpegs.outcomes(SIFT, paths)
     with opengl_alone():

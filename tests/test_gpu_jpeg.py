@@ -10,6 +10,7 @@ import simplejpeg
 
 import siftgpu
 from siftgpu.cuda import starting
+from siftgpu.cuda.pinned import PinnedPool
 from siftgpu.errors import OutOfMemoryError
 from siftgpu.extraction import predecoding
 from siftgpu.images.decoders.plain_jpeg import plain_scan
@@ -24,10 +25,19 @@ def libjpeg(scans):
     return [simplejpeg.decode_jpeg(scan.file, "GRAY")[..., 0] for scan in scans]
 
 
+class HostMemory(dict):
+    def pin(self, size):
+        block = np.empty(size, np.uint8)
+        self[block.ctypes.data] = block
+        return block.ctypes.data
+
+    unpin = dict.pop
+
+
 @pytest.fixture
 def decoder(device, monkeypatch):
     """The device seems to have CUDA and a JPEG decoder."""
-    decoder = SimpleNamespace(decode=libjpeg)
+    decoder = SimpleNamespace(decode=libjpeg, file_memory=PinnedPool(HostMemory()))
     monkeypatch.setenv("SIFTGPU_CUDA", "1")
     monkeypatch.setattr(device, "traits", replace(device.traits, cuda_uuid=bytes(16)))
     monkeypatch.setattr(starting, "is_installed", lambda: True)
@@ -44,6 +54,17 @@ def assert_as_on_the_cpu(sift, images, masks=lambda: None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SIFTGPU_CUDA", "0")
         jpegs.assert_same_outcomes(found, jpegs.outcomes(sift, images(), masks()))
+
+
+def test_pinned_memory_is_reused_once_its_last_view_is_gone():
+    memory = HostMemory()
+    pool = PinnedPool(memory)
+    view = pool.empty(30, 40)[:5]
+    assert not np.shares_memory(view, pool.empty(30, 40))
+    pool.release()
+    assert list(memory) == [view.ctypes.data]
+    del view
+    assert [pool.empty(1100).ctypes.data] == list(memory)
 
 
 def test_only_plain_files_are_offered():

@@ -138,7 +138,7 @@ class Pairing:
         finding = twoview.choose(fits, least) if fits else None
         if finding and self._options.max_error is None:
             fit = tightened(finding.fit)
-            finding = finding._replace(fit=fit) if len(fit.inliers) >= least else finding
+            finding = finding._replace(fit=fit) if fit.count >= least else finding
         if (
             finding
             and distinctive is not None
@@ -191,7 +191,7 @@ class Pairing:
                 if rows is None or fits is None:
                     yield state
                     continue
-                fits = {name: fit._replace(inliers=rows[fit.inliers]) for name, fit in fits.items()}
+                fits = {name: fit.among(rows, len(state.matches)) for name, fit in fits.items()}
                 again = self._judged(state, state.matches, fits, state.distinctive)
                 yield again if state.own or again.overlaps else state
 
@@ -202,7 +202,7 @@ class Pairing:
             if state.own or not (state.finding and state.overlaps):
                 return state, None
             model = state.finding.model if state.finding.has_parallax else "homography"
-            limit = self._options.max_error or max(state.finding.fit.squared_errors.max(), 1) ** 0.5
+            limit = self._options.max_error or max(state.finding.fit.squares.max(), 1) ** 0.5
             guide = Guide.of(model in EPIPOLAR, state.fits[model].matrix, float(limit))
             return state, Request(*state.pair, guide, state.problem)
 

@@ -70,7 +70,7 @@ class Finding(NamedTuple):
 
 
 def choose(fits: Fits, min_inliers: int) -> Finding | None:
-    counts = {model: len(fit.inliers) for model, fit in fits.items()}
+    counts = {model: fit.count for model, fit in fits.items()}
     on_plane, free = counts.get("homography", 0), counts.get("fundamental", 0)
     config, model = UNCALIBRATED, "fundamental"
     if counts.get("essential", 0) > max(_NEARLY_ALL * free, min_inliers - 1):
@@ -96,8 +96,8 @@ def row(finding: Finding, fits: Fits, inliers: Rows, a: View) -> TwoView:
     config, model, fit, has_parallax = finding
     epipolar = fits.get("fundamental") if model == "homography" else fit
     plane = fits.get("homography")
-    f = epipolar and scaled("fundamental", epipolar.matrix).tobytes()
-    h = plane and scaled("homography", plane.matrix).tobytes()
+    f = scaled("fundamental", epipolar.matrix).tobytes() if epipolar else None
+    h = scaled("homography", plane.matrix).tobytes() if plane else None
     stored = TwoView(inliers.tobytes(), config, (f, None, h), verified=config != WATERMARK)
     if fit.rotation is None or fit.translation is None:
         return stored

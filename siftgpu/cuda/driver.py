@@ -139,6 +139,13 @@ class Gpu:
         self.wait()
         self.call(driver.cuMemPoolTrimTo, self._pool, 0)
 
+    def pin(self, size: int) -> int:
+        """The address of new page-locked memory on the host."""
+        return int(self.call(driver.cuMemHostAlloc, size, 0))
+
+    def unpin(self, address: int) -> None:
+        self.call(driver.cuMemFreeHost, address)
+
     def upload(self, address: int, array: NDArray[Any]) -> None:
         array = np.ascontiguousarray(array)
         if array.size:  # the driver has copied pageable memory by the time that it returns
@@ -146,9 +153,10 @@ class Gpu:
                 driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self.stream
             )
 
-    def download(self, array: NDArray[Any], address: int) -> None:
+    def download(self, array: NDArray[Any], address: int, *, wait: bool = True) -> None:
         self.call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self.stream)
-        self.wait()
+        if wait:
+            self.wait()
 
     def copy(self, target: int, source: int, size: int) -> None:
         self.call(driver.cuMemcpyDtoDAsync, target, source, size, self.stream)

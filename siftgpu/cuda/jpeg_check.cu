@@ -5,10 +5,13 @@
 // known, but a Huffman decoder that starts at a wrong place soon falls into step. So each thread
 // guesses, and walks again from where its neighbour ended (Klein and Wiseman, 2003).
 
+// By the next bits: a code's length above its symbol, or 0. The quick part stays in the cache.
+const int QUICK_BITS = 10;
+struct Table { unsigned short full[1 << 16], quick[1 << QUICK_BITS]; };
+
 struct Scan {
     const unsigned char *codes;
-    // For each component's DC and AC, by the next 16 bits: a code's length above its symbol, or 0.
-    const unsigned short *tables[6];
+    const Table *tables[6];              // each component's DC and AC
     long long luma_blocks, unit_blocks;  // in one unit (MCU), which has luma first
     long long quantisation[64];          // of luma, in the order of the codes
 };
@@ -25,10 +28,9 @@ struct Chunk {
 
 // Eight-bit pixels give a block 2^20 at most. Far above that, decoders overflow in their own ways.
 const float MOST_ENERGY = 1 << 21;
-const int QUICK_BITS = 9;  // most codes are this short, and their entries stay in the cache
 
 // Launch: one thread for each chunk; several times, until each starts where the one before ends.
-extern "C" __global__ void walk_codes(const Scan *scans, Chunk *chunks, long long count) {
+extern "C" __global__ void walk_codes(const Scan *__restrict__ scans, Chunk *chunks, long long count) {
     long long index = blockIdx.x * (long long)blockDim.x + threadIdx.x;
     if (index >= count) return;
     Chunk chunk = chunks[index];
@@ -47,8 +49,9 @@ extern "C" __global__ void walk_codes(const Scan *scans, Chunk *chunks, long lon
     float energy = 0;
     bool sound = true;
     while (true) {
+        const Table *table = scan.tables[2 * max(block - lumas + 1, 0) + (k > 0)];
         for (window <<= used, held -= used, own -= used; held < 32; held += 8) {
-            unsigned long long byte = at < chunk.limit ? codes[at] : 0xFF;
+            unsigned long long byte = at < chunk.limit ? __ldg(codes + at) : 0xFF;
             window |= byte << (56 - max(held, 0)) << max(-held, 0);
             own += 8 * (at < chunk.last), at += 1 + (byte == 0xFF);
         }
@@ -56,9 +59,8 @@ extern "C" __global__ void walk_codes(const Scan *scans, Chunk *chunks, long lon
         bool padding = closes && own < 8 && next == ~0u && block == 0 && k == 0;
         if (own <= 0 || padding) break;
 
-        const unsigned short *table = scan.tables[2 * max(block - lumas + 1, 0) + (k > 0)];
-        int entry = table[next >> (32 - QUICK_BITS) << (16 - QUICK_BITS)];
-        if (entry >> 8 > QUICK_BITS) entry = table[next >> 16];
+        int entry = __ldg(table->quick + (next >> (32 - QUICK_BITS)));
+        if (entry >> 8 > QUICK_BITS) entry = __ldg(table->full + (next >> 16));
         int length = max(entry >> 8, 1), zeros = entry >> 4 & 15, size = entry & 15;
         int value = next << length >> 1 >> (31 - size);
         if (2 * value < 1 << size) value -= (1 << size) - 1;

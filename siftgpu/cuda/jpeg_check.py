@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _CHUNK_BYTES = 512  # at least, unless a restart interval has fewer
 _WALKS = 20  # a chunk that is in step already costs nothing more
+_QUICK_BITS = 10
 _MOST_DC = 1024 + 128  # that of a white or black block, and half the coarsest quantisation
 _MEMBERS = "scan first last opens limit start end sound units step lowest highest"
 _CHUNK = np.dtype([(name, np.int32) for name in _MEMBERS.split()])
@@ -43,7 +44,8 @@ def are_sound(gpu: Gpu, scans: Sequence[Scan]) -> list[bool]:
         blocks = scan.luma_blocks, scan.luma_blocks + len(scan.huffman) // 2 - 1
         records.append((file.address, *addresses, *blocks, *scan.quantisation))
     described = CudaArray.uploaded(gpu, np.array(records, np.int64))
-    chunks = CudaArray.uploaded(gpu, np.concatenate([*map(_chunks, scans, range(len(scans)))]))
+    listed = [_chunks(scan, number).view(np.int32) for number, scan in enumerate(scans)]
+    chunks = CudaArray.uploaded(gpu, np.concatenate(listed).view(_CHUNK))
     blocks, arguments = (-(-len(chunks) // 128), 1), (described.address, chunks.address)
     for _ in range(_WALKS):
         gpu.launch("walk_codes", blocks, 128, *arguments, len(chunks))
@@ -58,7 +60,8 @@ def _lookup(table: bytes) -> NDArray[np.uint16]:
     counts, symbols = np.split(np.frombuffer(table, np.uint8), [16])
     lengths = np.arange(1, 17).repeat(counts)
     entries = (lengths << 8 | symbols).astype(np.uint16).repeat(1 << 16 - lengths)
-    return np.concatenate([entries, np.zeros(2**16 - len(entries), np.uint16)])
+    full = np.concatenate([entries, np.zeros(2**16 - len(entries), np.uint16)])
+    return np.concatenate([full, full[:: 2 ** (16 - _QUICK_BITS)]])
 
 
 def _chunks(scan: Scan, number: int) -> NDArray[Any]:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from siftgpu.cuda.arrays import CudaArray
 from siftgpu.cuda.driver import Gpu
 from siftgpu.cuda.jpeg_check import Scan, are_sound
+from siftgpu.cuda.pinned import PinnedPool
 from siftgpu.errors import DeviceError
 
 _BACKEND_HARDWARE, _OUTPUT_Y, _ARCH_MISMATCH = 3, 2, 7  # as in nvjpeg.h
@@ -34,6 +35,7 @@ class Decoder:
         with self._lanes[0]:
             self._call("CreateEx", _BACKEND_HARDWARE, None, None, 0, ctypes.byref(self._handle))
             self._call("JpegStateCreate", self._handle, ctypes.byref(self._state))
+        self.file_memory, self._plane_memory = (PinnedPool(self._lanes[0]) for _ in range(2))
         self._lock, self._idle = threading.Lock(), SimpleQueue[Gpu]()
         for lane in self._lanes:
             self._idle.put(lane)
@@ -49,10 +51,17 @@ class Decoder:
         try:
             sound = are_sound(lane, scans)
             wanted = [scan for scan, good in zip(scans, sound, strict=True) if good]
-            planes = map(np.asarray, self._planes(lane, wanted) if wanted else ())
-            return [next(planes) if good else None for good in sound]
+            copies = [self._plane_memory.empty(*scan.size[::-1]) for scan in wanted]
+            for copy, plane in zip(
+                copies, self._planes(lane, wanted) if wanted else (), strict=True
+            ):
+                lane.download(copy, plane.address, wait=False)
         finally:
-            self._idle.put(lane)
+            try:
+                lane.wait()  # only then may the pinned memory be reused
+            finally:
+                self._idle.put(lane)
+        return [copies.pop(0) if good else None for good in sound]
 
     def _planes(self, lane: Gpu, scans: Sequence[Scan]) -> list[CudaArray]:
         planes = [CudaArray.empty(lane, scan.size[::-1], np.uint8) for scan in scans]
@@ -74,3 +83,5 @@ class Decoder:
     def release(self) -> None:
         for lane in self._lanes:
             lane.release()
+        self.file_memory.release()
+        self._plane_memory.release()

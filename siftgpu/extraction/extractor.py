@@ -181,11 +181,14 @@ class Extraction:
             keypoints[:, 2] *= zoom
             if frames is not None:
                 frames *= zoom
+        response, sign = found.response, found.sign
+        if sign is None:  # np.sign takes several times as long
+            response, sign = np.abs(response), (response > 0).view(np.int8) - (response < 0)
         return Features(
             keypoints,
             found.descriptors,
-            response=np.abs(found.response) if found.sign is None else found.response,
-            sign=np.sign(found.response).astype(np.int8) if found.sign is None else found.sign,
+            response=response,
+            sign=sign,
             affine=frames,
             image_size=self._full_size,
             normalization=config.normalization,

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _CPU_SECONDS = 15e-9  # for each byte of a file, on one core
 _GPU_SECONDS = 1.5e-3  # for a photo. Cores that keep up with that are left to it.
 _BATCH_FILES, _BATCH_BYTES = 14, 48 * 2**20  # an H100 decodes seven at once
-_THREADS = 3  # one reads files while the others have the decoder's two lanes
+_AHEAD = 3  # batches under way. One reads its files while the others have the decoder's lanes.
 
 
 def _tested_decoder(ordinal: int) -> Decoder:
@@ -48,11 +48,13 @@ def predecoded(
             chosen.clear()
 
     def arrivals(backlog: int) -> Generator[Input, None, None]:
-        for results, count in queue.results(backlog):
+        """No more than these, even if they are ready, or the decoder would run dry."""
+        while len(queue) > backlog:
+            results, count = queue.get()
             starting.done["photos"] += count
             yield from results
 
-    with OrderedQueue[tuple[list[Input], int]](_THREADS, "siftgpu-jpeg", wait=False) as queue:
+    with OrderedQueue[tuple[list[Input], int]](_AHEAD, "siftgpu-jpeg", wait=False) as queue:
         for each in inputs:
             file = held(each)
             if file and any_is_open() and (offer := _offered(jpeg_path(device()), file[0])):
@@ -61,7 +63,7 @@ def predecoded(
                 batch.append(file)
                 if len(batch) == _BATCH_FILES or sum(chosen.values()) >= _BATCH_BYTES:
                     send()
-                    yield from arrivals(_THREADS - 1)
+                    yield from arrivals(_AHEAD)
             else:
                 send()
                 yield from arrivals(0)

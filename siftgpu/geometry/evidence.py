@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from math import lgamma
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +46,8 @@ def is_convincing(model: str, evidence: Evidence, max_error: float) -> bool:
         return False
     # No hit among few distinct pairings does not make a hit impossible.
     chance = hits / CHANCE_TRIALS + 1 / min(CHANCE_TRIALS, total * (total - 1))
-    ways = lgamma(total + 1) - lgamma(total - count + 1) - lgamma(count - sample + 1)
-    ways -= lgamma(sample + 1)
+    ways = math.lgamma(total + 1) - math.lgamma(total - count + 1)
+    ways -= math.lgamma(count - sample + 1) + math.lgamma(sample + 1)
     return ways + (count - sample) * math.log(chance) < math.log(_FALSE_ALARMS)
 
 
@@ -57,12 +57,11 @@ def tightened(fit: Fit) -> Fit:
     With a true camera model the median error is about 0.15 pixels, and what is pixels off is
     wrong. With a lens that distorts or a soft photo all errors are larger, and so is the limit.
     """
-    sample = fit.squared_errors[:: -(-len(fit.inliers) // 256)]
+    sample = fit.squares[fit.inliers[:: -(-fit.count // 256)]]
     median = float(np.partition(sample, len(sample) // 2)[len(sample) // 2])
-    kept = (fit.squared_errors <= max(_MEDIANS**2 * median, _TIGHTEST**2)).nonzero()[0]
-    return fit._replace(
-        inliers=fit.inliers.take(kept), squared_errors=fit.squared_errors.take(kept)
-    )
+    loose, squares = fit.squares > max(_MEDIANS**2 * median, _TIGHTEST**2), fit.squares.copy()
+    squares[loose] = -1
+    return replace(fit, count=fit.count - int(np.count_nonzero(loose)), squares=squares)
 
 
 def is_repetition(distinctive: NDArray[np.bool_], min_inliers: int) -> bool:

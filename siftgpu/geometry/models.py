@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -59,16 +60,28 @@ class Problem(NamedTuple):
     cameras: tuple[Pinhole, Pinhole] = ((1, 1, 0, 0), (1, 1, 0, 0))
 
 
-class Fit(NamedTuple):
-    """A model that is not chance."""
+@dataclass(eq=False)
+class Fit:
+    """A model that is not chance. Of most, only the count of inliers is ever wanted."""
 
     matrix: Doubles  # between pixels without distortion; so for a pose, its fundamental matrix
-    inliers: NDArray[np.intp]  # rows of the matches, rising
-    squared_errors: NDArray[np.floating]  # theirs, in pixels
+    count: int  # of the inliers
+    squares: NDArray[np.floating]  # of each match's error in pixels, or -1 if it is no inlier
     rotation: Doubles | None = None
     translation: Doubles | None = None
     focal: float = 1.0  # relative to the problem's cameras
     focal_spread: float = 0.0  # its relative standard deviation, for errors of one pixel
+
+    @cached_property
+    def inliers(self) -> NDArray[np.intp]:
+        """Rows of the matches, rising."""
+        return (self.squares >= 0).nonzero()[0]
+
+    def among(self, rows: NDArray[np.intp], total: int) -> Fit:
+        """For a longer list of matches, of which it has seen these rows."""
+        squares = np.full(total, -1, self.squares.dtype)
+        squares[rows] = self.squares
+        return replace(self, squares=squares)
 
 
 Fits = dict[str, Fit]  # by model; those that were not found are left out

@@ -40,11 +40,12 @@ def _fit(model: str, p: Doubles, q: Doubles, problem: Problem, criteria: Criteri
     breadth = min(np.linalg.eigvalsh(np.cov(xy[inliers].T))[0] for xy in (p, q))
     if not is_convincing(model, Evidence(len(p), places, hits, breadth), criteria.max_error):
         return None
+    squares = np.where(errors <= criteria.max_error, errors**2, -1)
     if model != "essential":
-        return Fit(matrix, inliers, errors[inliers] ** 2)
+        return Fit(matrix, len(inliers), squares)
     a, b = (xy[inliers] @ m[:2, :2].T + m[:2, 2] for xy, m in zip((p, q), rays, strict=True))
     pose: Any = cv2.recoverPose(found, a, b, np.eye(3), distanceThresh=1e9)
-    return Fit(matrix, inliers, errors[inliers] ** 2, pose[1], pose[2].ravel())
+    return Fit(matrix, len(inliers), squares, pose[1], pose[2].ravel())
 
 
 def _robust(model: str, p: Doubles, q: Doubles, k: list[Doubles], criteria: Criteria) -> Any:

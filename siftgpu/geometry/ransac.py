@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from siftgpu.geometry.evidence import CHANCE_TRIALS, Evidence, is_convincing
-from siftgpu.geometry.models import EPIPOLAR, SAMPLE_SIZES, Criteria, Fit, Fits, Problem
+from siftgpu.geometry.models import EPIPOLAR, SAMPLE_SIZES, Criteria, Doubles, Fit, Fits, Problem
 from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.commands import BUFFERS, NOTHING, Commands
 from siftgpu.gl.memory import Scratch
@@ -20,7 +20,7 @@ from siftgpu.gl.resources import HostBuffer
 from siftgpu.shaderbag import Constant, ShaderBag, constant, record
 
 _RECORDS = "geometry.glsl"
-_EVIDENCE = "places", "chance_hits", "breadth"
+_EVIDENCE = "inliers", "places", "chance_hits", "breadth"
 _POSED = "essential", "shared focal"
 _NUMBERS = {model: number for number, model in enumerate(SAMPLE_SIZES)}
 
@@ -81,27 +81,25 @@ class Verdicts(NamedTuple):
             verdicts = array.download()
             if (verdicts["serial"] != serial).any():
                 return None
-            places, hits, breadths = (verdicts[name].tolist() for name in _EVIDENCE)
+            inliers, places, hits, breadths = (verdicts[name].tolist() for name in _EVIDENCE)
             matrices = verdicts["matrix"][..., :3].swapaxes(1, 2)
             for index in verdicts["inliers"].nonzero()[0].tolist():
                 first, count = spans[index]
                 evidence = Evidence(count, places[index], hits[index], breadths[index])
                 if is_convincing(model, evidence, self.max_error):
-                    own = errors.buffer.view((count,), np.float32, 4 * first)
-                    inliers = (own >= 0).nonzero()[0]
-                    squares = own.take(inliers, mode="clip")  # which is faster than checking
-                    fit = Fit(matrices[index].astype(float, order="C"), inliers, squares)
-                    fits[index][model] = _posed(fit, verdicts[index]) if model in _POSED else fit
+                    matrix = matrices[index].astype(float, order="C")
+                    squares = errors.buffer.read((count,), np.float32, 4 * first)
+                    pose = _pose(verdicts[index]) if model in _POSED else ()
+                    fits[index][model] = Fit(matrix, inliers[index], squares, *pose)
         return fits
 
 
-def _posed(fit: Fit, verdict: Any) -> Fit:
+def _pose(verdict: Any) -> tuple[Doubles, Doubles, float, float]:
     rotation = verdict["rotation"][:, :3].T.astype(float)
     rotation = rotation @ (1.5 * np.eye(3) - 0.5 * rotation.T @ rotation)  # orthonormal in float64
     translation = verdict["translation"].astype(float)
     translation /= np.sqrt(translation @ translation)
-    focal, spread = float(verdict["focal"]), float(verdict["focal_spread"])
-    return Fit(*fit[:3], rotation, translation, focal, spread)
+    return rotation, translation, float(verdict["focal"]), float(verdict["focal_spread"])
 
 
 def record_search(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,20 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from siftgpu.gl.resources import Buffer, Range
 
 
-@dataclass(frozen=True, init=False)
 class DeviceArray:
     """A packed array in a buffer that it does not own. Its data moves only in a `Context.call`."""
 
-    buffer: Buffer
-    offset: int  # in bytes; a multiple of `ALIGNMENT` if a program is to see the array
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    __slots__ = "buffer", "dtype", "nbytes", "offset", "shape"
 
     def __init__(
         self, buffer: Buffer, offset: int, shape: tuple[int, ...], dtype: DTypeLike
     ) -> None:
-        """Written out, since each image makes several and a frozen dataclass's own is slow."""
-        dtype = np.dtype(dtype)
-        if offset + math.prod(shape) * dtype.itemsize > buffer.size:
+        """`offset` is in bytes, and a multiple of `ALIGNMENT` if a program is to see the array."""
+        self.buffer, self.offset, self.shape = buffer, offset, shape
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.nbytes = math.prod(shape) * self.dtype.itemsize
+        if offset + self.nbytes > buffer.size:
             raise ValueError(f"{shape} at {offset} exceeds {buffer.size} bytes")
-        self.__dict__.update(buffer=buffer, offset=offset, shape=shape, dtype=dtype)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
     def __len__(self) -> int:
         return self.shape[0]

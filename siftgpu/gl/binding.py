@@ -10,7 +10,6 @@ import ctypes
 from typing import Any
 
 from siftgpu.gl import api
-from siftgpu.gl.egl import OPENGL_API
 
 
 class Binding:
@@ -22,25 +21,18 @@ class Binding:
 
         pointer, number = ctypes.c_void_p, ctypes.c_uint
         self._make_current = function("eglMakeCurrent", number, *[pointer] * 4)
-        self._query_api = function("eglQueryAPI", number)
-        self._bind_api = function("eglBindAPI", number, number)
         self._get_string = function("glGetString", pointer, number)
         self._display = function("eglGetCurrentDisplay", pointer)()
         self._context = function("eglGetCurrentContext", pointer)()
-        self._hosts_api: int | None = OPENGL_API  # that of the thread which has the context
 
     def thread_is_free(self) -> bool:
         """Whether the calling thread has no context, be it of EGL or of GLX."""
         return not self._get_string(api.VERSION)
 
     def bind(self) -> bool:
-        self._hosts_api = self._query_api()
-        self._bind_api(OPENGL_API)
+        """The thread's bound API may stay OpenGL ES, which serves alike (EGL 1.5, section 3.7)."""
         return bool(self._make_current(self._display, None, None, self._context))
 
     def release(self) -> None:
-        """Does nothing if it has been released already."""
-        if self._hosts_api is not None:
-            self._make_current(self._display, None, None, None)
-            self._bind_api(self._hosts_api)
-            self._hosts_api = None
+        """Does nothing on a thread that has no context."""
+        self._make_current(self._display, None, None, None)

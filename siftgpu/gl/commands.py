@@ -29,6 +29,11 @@ def grid(groups: int) -> tuple[int, int]:
     return min(groups, GRID_WIDTH), -(-groups // GRID_WIDTH)
 
 
+def _converted(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    typed = zip(function.argtypes, arguments, strict=True) if arguments else ()
+    return tuple(kind(each) if isinstance(each, int | float) else each for kind, each in typed)
+
+
 class Commands:
     """A list of calls that assumes nothing of the bindings that it starts from."""
 
@@ -37,7 +42,7 @@ class Commands:
         self._calls: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
         self._bound: dict[object, tuple[Any, ...]] = {}
         self._stages: list[tuple[str, int]] = []
-        self.dispatches = 0
+        self._runs = self.dispatches = 0
 
     def _add(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._calls.append((function, arguments))
@@ -129,6 +134,9 @@ class Commands:
         self._add(self._gl.Flush)
 
     def run(self) -> None:
+        self._runs += 1
+        if self._runs == 2:  # they recur, and ctypes takes half as long over its own types
+            self._calls = [(each, _converted(each, arguments)) for each, arguments in self._calls]
         for function, arguments in self._calls:
             function(*arguments)
 

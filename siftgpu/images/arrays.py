@@ -16,7 +16,7 @@ from siftgpu.images.tensors import as_array
 HUGE = 1e30  # float32 holds this, and sums of it
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Raster:
     """Pixels as a decoder or the user gave them."""
 

@@ -46,7 +46,7 @@ def predecode(
     room = _MOST_PIXELS
     for index, path in enumerate(paths):
         with suppress(Exception):  # the CPU's decoder meets it again, and has the words for it
-            if found := _read(path, min(room, max_pixels or room)):
+            if found := _read(decoder, path, min(room, max_pixels or room)):
                 plain[index] = found
                 room -= found[0].size[0] * found[0].size[1]
     results: list[Predecoded | None] = [None] * len(paths)
@@ -58,12 +58,13 @@ def predecode(
     return results
 
 
-def _read(path: str | os.PathLike[str], most_pixels: int) -> tuple[Scan, bytes | None] | None:
-    with Path(path).open("rb", buffering=0) as file:
-        if file.read(2) != b"\xff\xd8":
-            return None
-        file.seek(0)
-        data = file.read()
-    if not (scan := plain_scan(data)) or scan.size[0] * scan.size[1] > most_pixels:
+def _read(
+    decoder: Decoder, path: str | os.PathLike[str], most_pixels: int
+) -> tuple[Scan, bytes | None] | None:
+    with Path(path).open("rb") as file:
+        data = decoder.file_memory.empty(os.fstat(file.fileno()).st_size)
+        scan = plain_scan(data[: file.readinto(data.data)])
+    if not scan or scan.size[0] * scan.size[1] > most_pixels:
         return None
-    return scan, JpegImageFile(io.BytesIO(data)).info.get("exif")
+    header = JpegImageFile(io.BytesIO(data[: scan.intervals[0, 0]].tobytes()))
+    return scan, header.info.get("exif")

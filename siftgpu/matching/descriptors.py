@@ -12,6 +12,7 @@ from siftgpu.errors import ArgumentError
 from siftgpu.features import DESCRIPTOR_SIZE, Features
 
 Described = Features | NDArray[Any]
+_WANTED = f"matching takes Features or (N, {DESCRIPTOR_SIZE}) arrays of uint8 or floats"
 
 
 def on_host(side: Described) -> Described:
@@ -26,12 +27,11 @@ def descriptors_of(side: Described) -> NDArray[np.uint8]:
     array = side.descriptors if isinstance(side, Features) else side
     if array is None:
         raise ArgumentError("features without descriptors cannot be matched")
-    wanted = f"matching takes Features or (N, {DESCRIPTOR_SIZE}) arrays of uint8 or floats"
     if not isinstance(array, np.ndarray):
-        raise ArgumentError(f"{wanted}, not {type(array).__name__}")
+        raise ArgumentError(f"{_WANTED}, not {type(array).__name__}")
     is_float = array.dtype.kind == "f"
-    if array.shape[1:] != (DESCRIPTOR_SIZE,) or not (is_float or array.dtype == np.uint8):
-        raise ArgumentError(f"{wanted}, not {array.shape} {array.dtype}")
+    if array.shape[1:] != (DESCRIPTOR_SIZE,) or not (is_float or array.dtype.char == "B"):
+        raise ArgumentError(f"{_WANTED}, not {array.shape} {array.dtype}")
     if not is_float:
         return array
     with np.errstate(invalid="ignore"):

@@ -58,10 +58,9 @@ class MatchLists(NamedTuple):
 
     def found(self, serial: int) -> list[tuple[int, int]] | None:
         """Where each pair's matches begin, and their number; None if that run did not find them."""
-        table = self.pairings.view()
-        if table["serial"].tolist().count(serial) < len(table):
-            return None
-        return list(zip(table["first"].tolist(), table["found"].tolist(), strict=True))
+        rows = self.pairings.view().tolist()
+        spans = [(first, found) for first, _, _, found, run in rows if run == serial]
+        return spans if len(spans) == len(rows) else None
 
     def download(
         self, first: int, count: int, filtered: bool

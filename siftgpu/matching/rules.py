@@ -22,7 +22,7 @@ class Rules:
     stationary: float | None = None  # pixels; a match that moves no further is dropped
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.ratio, float | Real) and 0 < self.ratio <= 1):
+        if not (isinstance(self.ratio, (float, Real)) and 0 < self.ratio <= 1):
             raise ArgumentError(f"ratio must be above 0 and at most 1, not {self.ratio!r}")
         distance = self.max_distance
         if distance is not None and not (isinstance(distance, Real) and distance >= 0):

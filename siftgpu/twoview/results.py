@@ -69,7 +69,7 @@ def geometry_of(
         )
     inliers, plane = rows_of(matches, fit.inliers), fits.get("homography")
     kind: Literal["general", "planar", "watermark"] = "general"
-    if model not in EPIPOLAR or (plane and len(plane.inliers) > PLANAR_SHARE * len(inliers)):
+    if model not in EPIPOLAR or (plane and plane.count > PLANAR_SHARE * fit.count):
         kind = "planar"
     if features and (a := features[0]).image_size and (b := features[1]).image_size:
         sizes = a.image_size, b.image_size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -72,7 +73,7 @@ def verify(
         p, q, distance = p[seen], q[seen], distance[seen]
     fits, estimator = _estimate(p, q, distance, problem_of(model, known), criteria, device)
     if seen is not None:
-        fits = {name: fit._replace(inliers=seen[fit.inliers]) for name, fit in fits.items()}
+        fits = {name: fit.among(seen, len(matches)) for name, fit in fits.items()}
     return geometry_of(model, fits, matches, criteria, features, known, estimator)
 
 
@@ -110,7 +111,7 @@ def _estimate(
         from_a, from_b = (np.array([[1, 0, -x], [0, 1, -y], [0, 0, 1]]) for x, y in origins)
         for name, fit in fits.items():
             to_b = from_b.T if name in EPIPOLAR else np.linalg.inv(from_b)
-            fits[name] = fit._replace(matrix=to_b @ fit.matrix @ from_a)
+            fits[name] = replace(fit, matrix=to_b @ fit.matrix @ from_a)
     return fits, estimator
 
 

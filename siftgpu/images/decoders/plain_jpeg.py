@@ -17,22 +17,22 @@ _SAMPLINGS = {1: (b"\x11",), 3: (b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x1
 _SIDES = range(32, 16_384 + 1)  # that the hardware takes
 
 
-def plain_scan(data: bytes) -> Scan | None:
+def plain_scan(data: bytes | NDArray[np.uint8]) -> Scan | None:
     """Its only scan, if that is of grey or YCbCr. No library tells where the codes lie."""
     try:
-        return _scan(data)
+        return _scan(np.frombuffer(data, np.uint8))
     except (ValueError, LookupError, struct.error):
         return None
 
 
-def _scan(data: bytes) -> Scan:
+def _scan(file: NDArray[np.uint8]) -> Scan:
     huffman: dict[int, bytes] = {}
     quantisation: dict[int, bytes] = {}
     frames, interval, marker, place = [], 0, 0, 2
-    _require(data.startswith(b"\xff\xd8"))
+    _require(file[:2].tobytes() == b"\xff\xd8")
     while marker != _SCAN:
-        start, marker, length = struct.unpack_from(">BBH", data, place)
-        segment, place = data[place + 4 : place + 2 + length], place + 2 + length
+        start, marker, length = struct.unpack_from(">BBH", file.data, place)
+        segment, place = file[place + 4 : place + 2 + length].tobytes(), place + 2 + length
         _require(start == 0xFF and length >= 2)
         if marker == _FRAME:
             frames.append(segment)
@@ -59,7 +59,6 @@ def _scan(data: bytes) -> Scan:
 
     across, down = divmod(frame[7], 16)
     units = -(-width // (8 * across)) * -(-height // (8 * down))
-    file = np.frombuffer(data, np.uint8)
     intervals = _intervals(file, place, units, interval or units)
     return Scan(
         file[: intervals[-1, 1] + 2], (width, height), across * down, luma, tables, intervals
