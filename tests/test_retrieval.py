@@ -11,9 +11,9 @@ import pytest
 import siftgpu
 from siftgpu.collection.executors import sharing, worker
 from siftgpu.collection.executors.worker import Worker
-from siftgpu.collection.pairs import alike, joining
+from siftgpu.collection.pairs import alike, joining, orders
 from siftgpu.config import make_config
-from siftgpu.retrieval import expansion, index, signatures, vocabulary
+from siftgpu.retrieval import allotment, expansion, index, signatures, vocabulary
 from siftgpu.retrieval.signatures import Signature
 from siftgpu.twoview import nearest
 from tests.commands import save, texture
@@ -109,18 +109,67 @@ def test_the_vocabulary_is_the_same_on_every_device_and_fits_its_sample(monkeypa
     assert abs(np.diag(np.corrcoef(whitened.T), 1)).mean() < 0.05
 
 
+def ranked(scores, depth):
+    """Rows beyond the columns are queries."""
+    scores = scores.astype(np.float32)
+    np.fill_diagonal(scores, -1)
+    order = np.argsort(-scores, axis=1, kind="stable").astype(np.int32)[:, :depth]
+    return index.Ranking(order, np.take_along_axis(scores, order, 1))
+
+
 def test_an_images_best_neighbours_speak_for_theirs(monkeypatch):
     monkeypatch.setattr(expansion, "_BLOCK", 16)
-    scores = np.random.default_rng(0).random((45, 40), np.float32) ** 4  # five queries
-    np.fill_diagonal(scores, 0)
-    order = np.argsort(-scores, axis=1).astype(np.int32)[:, :39]
-    ranking = index.Ranking(order, np.take_along_axis(scores, order, 1))
-    say = scores * (scores >= ranking.scores[:, 11:12])
-    totals = scores + 0.2 * say / say.sum(axis=1, keepdims=True) @ scores[:40]
-    np.fill_diagonal(totals, -1)
-    expected = np.argsort(-totals, axis=1)[:, :20]
-    assert (expected != order[:, :20]).any()
-    np.testing.assert_array_equal(expansion.expanded(ranking, 20), expected)
+    roots = np.random.default_rng(0).random((45, 40)) ** 4  # five queries
+    roots[range(45), np.arange(45) % 40] = 0  # so that each row has 39 candidates
+    say = roots * (roots >= np.sort(roots)[:, [-12]])
+    expected = ranked(roots + 0.35 * say / say.sum(axis=1, keepdims=True) @ roots[:40], 39)
+    ranking = ranked(roots**2, 39)
+    assert (expected.numbers != ranking.numbers).any()
+    numbers, scores = expansion.expanded(ranking)
+    np.testing.assert_array_equal(numbers, expected.numbers)
+    np.testing.assert_allclose(scores, expected.scores, rtol=1e-5)
+
+
+def pairs_in(rows):
+    pairs = list(orders.neighbouring(range(len(rows)), rows))
+    assert len(pairs) == len(set(pairs))
+    return set(pairs)
+
+
+@pytest.mark.parametrize("wanted", [1, 4, 9, 19, 20])
+@pytest.mark.parametrize("blank", [0, 30, 65])
+def test_pairs_are_moved_but_not_added(monkeypatch, wanted, blank):
+    monkeypatch.setattr(allotment, "_BLOCK", 16)
+    scores = np.random.default_rng(0).random((65, 60)) ** 4  # five queries
+    scores[:blank] = scores[:, :blank] = 0
+    ranking = ranked(scores, 20)
+    found, best = allotment.allotted(ranking, 60, wanted), ranking.numbers[:, :wanted]
+    assert found.shape == best.shape
+    assert len(pairs_in(found)) == len(pairs_in(best))
+    assert pairs_in(found) >= pairs_in(best[:, : max((wanted + 1) // 2, 4)])
+    np.testing.assert_array_equal(found[60:], best[60:])
+
+
+def survey():
+    """Scores of 30 photos that each overlap 12, and of 30 that overlap 4; and those pairs."""
+    random, (a, b) = np.random.default_rng(0), np.indices((60, 60))
+    steps = np.minimum((a - b) % 30, (b - a) % 30)
+    overlap = (a // 30 == b // 30) & (steps <= np.where(a < 30, 6, 2)) & (a < b)
+    scores = np.triu(random.random((60, 60))) + overlap * (20 - steps)
+    return scores + scores.T, set(map(tuple, np.argwhere(overlap).tolist()))
+
+
+def test_pairs_go_from_photos_that_overlap_few_to_those_that_overlap_many():
+    scores, overlapping = survey()
+    ranking = ranked(scores, 50)
+    assert len(overlapping - pairs_in(ranking.numbers[:, :8])) > 30
+    assert len(overlapping - pairs_in(allotment.allotted(ranking, 60, 8))) < 6
+
+
+def test_a_scene_with_high_scores_takes_no_pairs_from_another():
+    ranking = ranked(np.kron(np.diag([1, 64]), survey()[0]), 50)
+    pairs = pairs_in(allotment.allotted(ranking, 120, 8))
+    assert 2 * sum(b < 60 for _, b in pairs) == len(pairs)
 
 
 def choose(neighbours=3, **options):

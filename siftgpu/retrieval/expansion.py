@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from siftgpu.retrieval.index import Ranking
 
 DEPTH = 50  # of the rankings to expand, at least
 _SPEAKERS = 12  # an image's best, whose scores are averaged by their own likeness to it
-_SHARE = 0.2  # of that average, beside an image's own score
+_SHARE = 0.35  # of that average, beside an image's own score
 _BLOCK = 1024  # rows at a time
 
 
-def expanded(ranking: Ranking, wanted: int) -> NDArray[np.int32]:
-    """The numbers of each row's best. Row n is image n's, and every place in it is filled."""
-    tops = range(0, len(ranking.numbers), _BLOCK)
-    return np.vstack([_block(ranking, top, wanted) for top in tops])
+def expanded(ranking: Ranking) -> Ranking:
+    """Row n is image n's, and every place in it is filled.
+
+    The new scores are sums of square roots, so that one close neighbour does not drown the others.
+    """
+    found = Ranking(np.empty_like(ranking.numbers), np.empty_like(ranking.scores))
+    for top in range(0, len(ranking.numbers), _BLOCK):
+        found.numbers[top : top + _BLOCK], found.scores[top : top + _BLOCK] = _block(ranking, top)
+    return found
 
 
-def _block(ranking: Ranking, top: int, wanted: int) -> NDArray[np.int32]:
+def _block(ranking: Ranking, top: int) -> Ranking:
     own_numbers, own_scores = (
         ranking.numbers[top : top + _BLOCK],
-        ranking.scores[top : top + _BLOCK],
+        np.sqrt(ranking.scores[top : top + _BLOCK]),
     )
     count, speakers, say = len(own_numbers), own_numbers[:, :_SPEAKERS], own_scores[:, :_SPEAKERS]
     say = _SHARE * say / np.maximum(say.sum(axis=1, keepdims=True), 1e-9)
-    lent = say[..., None] * ranking.scores[speakers, :DEPTH]
+    lent = say[..., None] * np.sqrt(ranking.scores[speakers, :DEPTH])
     numbers = np.hstack([own_numbers, ranking.numbers[speakers, :DEPTH].reshape(count, -1)])
     scores = np.hstack([own_scores, lent.reshape(count, -1)])
 
@@ -38,4 +42,5 @@ def _block(ranking: Ranking, top: int, wanted: int) -> NDArray[np.int32]:
     totals.flat[firsts] = np.add.reduceat(scores.ravel(), firsts)
     totals[numbers == top + np.arange(count)[:, None]] = -1
     keys = np.sort(-totals.view(np.int32).astype(np.int64) << 32 | numbers)  # as the floats sort
-    return np.asarray(keys[:, :wanted] & 0xFFFFFFFF, np.int32)
+    keys = keys[:, : own_numbers.shape[1]]
+    return Ranking(keys.astype(np.int32), (-(keys >> 32)).astype(np.int32).view(np.float32))

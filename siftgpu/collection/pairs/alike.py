@@ -13,7 +13,7 @@ from siftgpu.collection.outputs.ledger import Ledger
 from siftgpu.collection.report import Progress
 from siftgpu.collection.values import Descriptors
 from siftgpu.errors import ArgumentError
-from siftgpu.retrieval import expansion, vocabulary
+from siftgpu.retrieval import allotment, expansion, vocabulary
 from siftgpu.retrieval.index import MOST_WANTED, Index, Indexed, Ranking
 from siftgpu.retrieval.signatures import MOST_FEATURES, Signature
 from siftgpu.retrieval.vocabulary import Vocabulary
@@ -72,7 +72,7 @@ class Retrieval:
         ledger.commit()
 
     def neighbours(self, wanted: int) -> NDArray[np.int32]:
-        """For each image and query, the most alike other images."""
+        """For each image and query, the images that it chooses, and -1 in its unused places."""
         if wanted > MOST_WANTED:
             raise ArgumentError(f"retrieval finds up to {MOST_WANTED} neighbours, not {wanted}")
         with ExitStack() as stack:
@@ -81,7 +81,8 @@ class Retrieval:
             depth = min(max(wanted, expansion.DEPTH), len(self._candidates) - 1)
             parts = list(self._workers.search(images, None, depth))
             parts += self._search(queries, images, depth)
-        return expansion.expanded(_stacked(parts), wanted)
+        ranking = expansion.expanded(_stacked(parts))
+        return allotment.allotted(ranking, len(self._candidates), wanted)
 
     def outside(self, asking: Sequence[int], pieces: Mapping[int, int], wanted: int) -> Ranking:
         """For some images, the most alike in other pieces. `pieces` gives each image's."""

@@ -67,7 +67,10 @@ def of_rig(shots: Sequence[Sequence[int]]) -> Iterator[Pair]:
 
 
 def neighbouring(images: Sequence[int], neighbours: NDArray[np.int32]) -> Iterator[Pair]:
-    """Each image with those at the indices in its row, breadth first through that graph."""
+    """Each image with those at the indices in its row, breadth first through that graph.
+
+    A row may end in places of -1.
+    """
     seen, done = bytearray(len(images)), bytearray(len(images))
     rows, mutual = np.arange(len(images))[:, None], np.zeros(neighbours.shape, bool)
     for column in neighbours.T:
@@ -78,6 +81,8 @@ def neighbouring(images: Sequence[int], neighbours: NDArray[np.int32]) -> Iterat
         while queue:
             row = queue.popleft()
             for other, both in zip(neighbours[row].tolist(), mutual[row].tolist(), strict=True):
+                if other < 0:
+                    break
                 if not (both and done[other]):
                     yield _pair(images[row], images[other])
                 if not seen[other]:
