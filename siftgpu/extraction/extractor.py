@@ -15,7 +15,7 @@ from siftgpu.cuda.starting import fast_path
 from siftgpu.errors import DeviceError, OutOfMemoryError
 from siftgpu.extraction.atlas import octave_range
 from siftgpu.extraction.given_keypoints import GivenKeypoints, checked_keypoints
-from siftgpu.extraction.passes import FeatureArrays, HostFeatures, download
+from siftgpu.extraction.passes import FeatureArrays, HostFeatures, download, with_signs
 from siftgpu.extraction.pipeline import Pipeline, Submission
 from siftgpu.extraction.prepared import PreparedImage
 from siftgpu.extraction.tiling import run_tiled
@@ -125,7 +125,8 @@ class Extraction:
             with submission:
                 try:
                     if found := submission.results():
-                        return download(found)
+                        # On the caller's thread, NumPy would pass Python's lock to and fro.
+                        return with_signs(download(found))
                 except OutOfMemoryError:
                     self.prepared = self.prepared._replace(image=submission.image())
                     raise
@@ -181,14 +182,13 @@ class Extraction:
             keypoints[:, 2] *= zoom
             if frames is not None:
                 frames *= zoom
-        response, sign = found.response, found.sign
-        if sign is None:  # np.sign takes several times as long
-            response, sign = np.abs(response), (response > 0).view(np.int8) - (response < 0)
+        found = with_signs(found)
+        assert found.sign is not None
         return Features(
             keypoints,
             found.descriptors,
-            response=response,
-            sign=sign,
+            response=found.response,
+            sign=found.sign,
             affine=frames,
             image_size=self._full_size,
             normalization=config.normalization,

@@ -68,3 +68,12 @@ def download(found: DeviceFeatures) -> HostFeatures:
         return FeatureArrays(**arrays, uncapped=found.uncapped, fell_back=found.fell_back)
     values: Any = [each.download() if type(each) is DeviceArray else each for each in found]
     return FeatureArrays._make(values)
+
+
+def with_signs(found: HostFeatures) -> HostFeatures:
+    """With the responses' signs apart from their sizes. np.sign takes several times as long."""
+    if found.sign is not None:
+        return found
+    response = found.response
+    sign = (response > 0).view(np.int8) - (response < 0).view(np.int8)
+    return found._replace(response=np.abs(response), sign=sign)
