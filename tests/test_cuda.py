@@ -199,6 +199,16 @@ def test_jpeg_files_give_what_the_cpu_does(decoder, tmp_path):
         jpegs.assert_same_outcomes(found, jpegs.outcomes(SIFT, paths))
 
 
+@pytest.mark.parametrize("options", [{"max_size": 300}, {"intensity_range": (9, 200)}, {}], ids=str)
+def test_decoded_pixels_serve_every_way_through_the_pipeline(decoder, tmp_path, options):
+    paths = jpegs.written([jpegs.jpeg((517, 403 + n)) for n in range(80)], tmp_path)
+    sift, masks = siftgpu.Sift(**options), [GREY > 99] + [None] * 79
+    found = list(sift.extract_many(paths, masks, on_device=not options))
+    assert starting.done["photos"] == len(paths)
+    for features, path, mask in zip(found, paths, masks, strict=True):
+        assert_same(features.to_host(), sift.extract(path, mask))
+
+
 def test_a_damaged_jpeg_file_is_decoded_only_if_libjpeg_finds_no_fault(decoder):
     files = [each for whole in jpegs.plain((517, 403)) for each in jpegs.damaged(whole, 100)]
     scans, taken = list(filter(None, map(plain_scan, files))), 0
@@ -212,12 +222,15 @@ def test_a_damaged_jpeg_file_is_decoded_only_if_libjpeg_finds_no_fault(decoder):
     assert 0 < taken < len(scans) / 2
 
 
-@pytest.mark.parametrize("images", ["[photo] * 9", "torch.ones(9, 99, 99).byte().cuda()"])
-def test_a_program_that_ends_after_a_stream_exits_cleanly(images):
+@pytest.mark.parametrize("take", ["list", "next"])
+@pytest.mark.parametrize("images", ["[photo] * 99", "torch.ones(9, 99, 99).byte().cuda()"])
+def test_a_program_that_ends_after_or_amid_a_stream_exits_cleanly(images, take):
     code = f"""if True:
         import siftgpu, torch
         photo = {str(SAMPLES / "caliterra_a.jpg")!r}
-        list(siftgpu.Sift("classic").extract_many({images}, on_device=True))
+        siftgpu.extract(photo)
+        stream = siftgpu.Sift("classic").extract_many({images}, on_device=True)
+        {take}(stream)
     """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 

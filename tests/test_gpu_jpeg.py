@@ -44,7 +44,7 @@ def decoder(device, monkeypatch):
     monkeypatch.setattr(starting, "_paths", {})
     monkeypatch.setattr(starting, "done", Counter())
     monkeypatch.setattr(starting.FastPath, "_tested_gpu", lambda _: SimpleNamespace(ordinal=0))
-    monkeypatch.setattr(predecoding, "_tested_decoder", lambda _: decoder)
+    monkeypatch.setattr(predecoding, "_tested_decoder", lambda *_: decoder)
     monkeypatch.setattr(predecoding, "_BATCH_FILES", 4)
     return decoder
 
@@ -107,7 +107,7 @@ def test_the_cpu_has_what_the_decoder_leaves(decoder, tmp_path):
 def test_a_gpu_without_the_decoder_says_why_but_does_not_warn(
     decoder, device, monkeypatch, tmp_path
 ):
-    def fail(ordinal):
+    def fail(context, ordinal):
         raise OSError("libnvjpeg.so.13: no such file")
 
     monkeypatch.setattr(predecoding, "_tested_decoder", fail)

@@ -153,10 +153,9 @@ class Gpu:
                 driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self.stream
             )
 
-    def download(self, array: NDArray[Any], address: int, *, wait: bool = True) -> None:
+    def download(self, array: NDArray[Any], address: int) -> None:
         self.call(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self.stream)
-        if wait:
-            self.wait()
+        self.wait()
 
     def copy(self, target: int, source: int, size: int) -> None:
         self.call(driver.cuMemcpyDtoDAsync, target, source, size, self.stream)

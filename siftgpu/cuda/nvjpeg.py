@@ -6,36 +6,40 @@ NVIDIA has no Python binding of it but nvImageCodec, which takes twice the host'
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 from collections.abc import Sequence
+from itertools import accumulate, compress
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
-from numpy.typing import NDArray
 
 from siftgpu.cuda.arrays import CudaArray
 from siftgpu.cuda.driver import Gpu
 from siftgpu.cuda.jpeg_check import Scan, are_sound
 from siftgpu.cuda.pinned import PinnedPool
+from siftgpu.cuda.sharing import SharedPool
 from siftgpu.errors import DeviceError
+from siftgpu.gl.context import Context
+from siftgpu.gl.resources import aligned
 
 _BACKEND_HARDWARE, _OUTPUT_Y, _ARCH_MISMATCH = 3, 2, 7  # as in nvjpeg.h
-_LANES = 2  # streams: one batch is checked or fetched while another is decoded
+_LANES = 2  # streams: one batch is checked while another is decoded
 
 
 class Decoder:
     """For any thread."""
 
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, context: Context, ordinal: int) -> None:
         self._library = ctypes.CDLL(load_nvidia_dynamic_lib("nvjpeg").abs_path)
         self._lanes = [Gpu(ordinal, ("jpeg_check.cu",), sleeps=True) for _ in range(_LANES)]
         self._handle, self._state = ctypes.c_void_p(), ctypes.c_void_p()
         with self._lanes[0]:
             self._call("CreateEx", _BACKEND_HARDWARE, None, None, 0, ctypes.byref(self._handle))
             self._call("JpegStateCreate", self._handle, ctypes.byref(self._state))
-        self.file_memory, self._plane_memory = (PinnedPool(self._lanes[0]) for _ in range(2))
+        self._context, self.file_memory = context, PinnedPool(self._lanes[0])
         self._lock, self._idle = threading.Lock(), SimpleQueue[Gpu]()
         for lane in self._lanes:
             self._idle.put(lane)
@@ -45,26 +49,27 @@ class Decoder:
             lacking = status == _ARCH_MISMATCH
             raise DeviceError("it has no JPEG hardware" if lacking else f"nvjpeg{name}: {status}")
 
-    def decode(self, scans: Sequence[Scan]) -> list[NDArray[np.uint8] | None]:
-        """None for a file that may be damaged."""
-        lane = self._idle.get()
+    def decode(self, scans: Sequence[Scan]) -> list[CudaArray | None]:
+        """None for a file that may be damaged. The planes lie where OpenGL can read them."""
+        planes, lane = self._planes(scans), self._idle.get()
         try:
             sound = are_sound(lane, scans)
-            wanted = [scan for scan, good in zip(scans, sound, strict=True) if good]
-            copies = [self._plane_memory.empty(*scan.size[::-1]) for scan in wanted]
-            for copy, plane in zip(
-                copies, self._planes(lane, wanted) if wanted else (), strict=True
-            ):
-                lane.download(copy, plane.address, wait=False)
+            if any(sound):
+                self._decode(lane, list(compress(scans, sound)), list(compress(planes, sound)))
         finally:
-            try:
-                lane.wait()  # only then may the pinned memory be reused
-            finally:
-                self._idle.put(lane)
-        return [copies.pop(0) if good else None for good in sound]
+            self._idle.put(lane)
+        return [plane if good else None for plane, good in zip(planes, sound, strict=True)]
 
-    def _planes(self, lane: Gpu, scans: Sequence[Scan]) -> list[CudaArray]:
-        planes = [CudaArray.empty(lane, scan.size[::-1], np.uint8) for scan in scans]
+    def _planes(self, scans: Sequence[Scan]) -> list[CudaArray]:
+        context, shapes = self._context, [scan.size[::-1] for scan in scans]
+        *offsets, size = accumulate((aligned(math.prod(shape)) for shape in shapes), initial=0)
+        loan = context.post(lambda: context.resident(SharedPool).lend(size)).result()
+        return [
+            CudaArray.packed(loan.buffer.gpu, loan.buffer.address + offset, shape, np.uint8, loan)
+            for offset, shape in zip(offsets, shapes, strict=True)
+        ]
+
+    def _decode(self, lane: Gpu, scans: Sequence[Scan], planes: Sequence[CudaArray]) -> None:
         files = np.array([scan.file.ctypes.data for scan in scans], np.uintp)
         lengths = np.array([len(scan.file) for scan in scans], np.uintp)
         images = np.zeros((len(scans), 2, 4), np.uintp)  # nvjpegImage_t: channels, then pitches
@@ -78,10 +83,8 @@ class Decoder:
                 )
             finally:
                 lane.wait()
-        return planes
 
     def release(self) -> None:
         for lane in self._lanes:
             lane.release()
         self.file_memory.release()
-        self._plane_memory.release()

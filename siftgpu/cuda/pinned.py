@@ -1,4 +1,4 @@
-"""Host arrays that the GPU copies from and to by itself. They are reused, so no page faults."""
+"""Host arrays that the GPU copies from by itself. They are reused, so no page faults."""
 
 from __future__ import annotations
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from siftgpu.cuda import starting
 from siftgpu.cuda.arrays import CudaArray
+from siftgpu.errors import OutOfMemoryError
 from siftgpu.gl.arrays import DeviceArray
 from siftgpu.gl.context import Context
+from siftgpu.gl.memory import Memory
 from siftgpu.gl.resources import ImportedBuffer, aligned
 
 if TYPE_CHECKING:
@@ -28,9 +30,53 @@ class SharedBuffer(ImportedBuffer):
         self.address, size, descriptor, self._unmap = gpu.exportable(max(size, 1), self)
         super().__init__(context, size, descriptor)
 
+    def receive(self, array: CudaArray, offset: int) -> None:
+        """Does not wait. OpenGL copies what it can see, so the GPU need not change to CUDA."""
+        if isinstance(array.owner, Loan) and array.is_packed:
+            source = array.owner.buffer
+            if self.copy_from(source.part(array.address - source.address, array.nbytes), offset):
+                return
+        array.pack_into(self.address + offset)
+
     def close(self) -> None:
         super().close()
         self._unmap()
+
+
+class Loan:
+    """A buffer that goes back to its pool with this object. CUDA's writes to it are waited for."""
+
+    def __init__(self, buffer: SharedBuffer, idle: list[SharedBuffer]) -> None:
+        self.buffer, self._idle = buffer, idle
+
+    def __del__(self) -> None:
+        self._idle.append(self.buffer)
+
+
+class SharedPool:
+    """A context's buffers for pixels that CUDA makes. Making one takes milliseconds."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._memory = context, context.resident(Memory)
+        self._idle: list[SharedBuffer] = []  # any thread may append
+        self._memory.register(self)
+
+    @property
+    def bytes_held(self) -> int:
+        return sum(buffer.size for buffer in self._idle)
+
+    def lend(self, size: int) -> Loan:
+        if buffer := next((each for each in self._idle if each.size >= size), None):
+            self._idle.remove(buffer)
+            return Loan(buffer, self._idle)
+        self.release()
+        if not self._memory.make_room(size, self):
+            raise OutOfMemoryError(f"the budget has no room for {size:,} bytes")
+        return Loan(SharedBuffer(self._context, size), self._idle)
+
+    def release(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
 
 
 def address_of(array: DeviceArray) -> int:

@@ -221,7 +221,7 @@ class Pipeline:
             buffers.uniforms = values
         pixels: Any = inputs.image.pixels
         if plan.from_cuda and slot.shared:
-            pixels.pack_into(slot.shared.address + slot.output.size)
+            slot.shared.receive(pixels, slot.output.size)
         else:
             slot.input.write(pixels)
         if slot.shared and (plan.from_cuda or plan.to_cuda):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,14 +24,14 @@ _BATCH_FILES, _BATCH_BYTES = 14, 48 * 2**20  # an H100 decodes seven at once
 _AHEAD = 3  # batches under way. One reads its files while the others have the decoder's lanes.
 
 
-def _tested_decoder(ordinal: int) -> Decoder:
+def _tested_decoder(context: Context, ordinal: int) -> Decoder:
     from siftgpu.images.gpu_jpeg import tested_decoder
 
-    return tested_decoder(ordinal)
+    return tested_decoder(context, ordinal)
 
 
 def jpeg_path(context: Context) -> starting.JpegPath:
-    return starting.fast_path(context).jpeg(_tested_decoder)
+    return starting.fast_path(context).jpeg(partial(_tested_decoder, context))
 
 
 def predecoded(

@@ -20,6 +20,7 @@ CLIENT_STORAGE_BIT = 0x0200
 COMPILE_STATUS = 0x8B81
 COMPUTE_SHADER = 0x91B9
 CONTEXT_LOST = 0x0507
+COPY_READ_BUFFER = 0x8F36
 COPY_WRITE_BUFFER = 0x8F37
 DEVICE_UUID_EXT = 0x9597
 DYNAMIC_COPY = 0x88EA
@@ -97,6 +98,7 @@ _SIGNATURES = {
     "ClearBufferSubData": "-uuzzuup",
     "ClientWaitSync": "upuq",
     "CompileShader": "-u",
+    "CopyBufferSubData": "-uuzzz",
     "CreateMemoryObjectsEXT": "-ip",
     "CreateProgram": "u",
     "CreateShader": "uu",
@@ -153,7 +155,7 @@ else:
 # hundred of them, and regaining the lock from a busy thread takes 5 ms each time.
 _QUICK = {
     *("BindBuffer", "BindBufferRange", "BindImageTexture", "BindTexture", "ClearBufferSubData"),
-    "BindBuffersRange",
+    *("BindBuffersRange", "CopyBufferSubData"),
     *("DeleteSync", "DispatchCompute", "FenceSync", "Flush", "GetError", "MemoryBarrier"),
     *("GetGraphicsResetStatus", "GetGraphicsResetStatusARB", "UseProgram", *_UNIFORM_SIGNATURES),
 }

@@ -70,6 +70,16 @@ class Buffer(_Object):
         self._bind()
         self._gl.BufferSubData(api.COPY_WRITE_BUFFER, offset, data.nbytes, data.ctypes.data)
 
+    def copy_from(self, source: Range, offset: int) -> bool:
+        """False if the source belongs to a context that has been lost."""
+        if source.buffer._gl is not self._gl:
+            return False
+        self._bind()
+        self._gl.BindBuffer(api.COPY_READ_BUFFER, source.buffer.name)
+        targets = api.COPY_READ_BUFFER, api.COPY_WRITE_BUFFER
+        self._gl.CopyBufferSubData(*targets, source.offset, offset, source.size)
+        return True
+
     def clear(self) -> None:
         self.write(np.zeros(self.size, np.uint8))
 

@@ -12,9 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
-from numpy.typing import NDArray
-
+from siftgpu.cuda.arrays import CudaArray
 from siftgpu.errors import FileError, SiftWarning
 from siftgpu.images.arrays import Raster
 from siftgpu.images.headers import Refusal, Request, shown
@@ -43,7 +41,7 @@ class Predecoded:
     """A JPEG file whose luma is at hand. It stands in for the path."""
 
     path: str | os.PathLike[str]
-    pixels: NDArray[np.uint8]
+    pixels: CudaArray
     exif: bytes | None
 
     def __fspath__(self) -> str:
@@ -58,7 +56,7 @@ def decode_file(
         from siftgpu.images.pillow import exif_orientation
 
         turn = exif_orientation(path.exif, shown(path))
-        return replace(Raster.of(path.pixels), exif_orientation=turn)
+        return replace(Raster.of(path.pixels, cuda=True), exif_orientation=turn)
     name, token = shown(path), _decoding.set(True)
     try:
         with Path(path).open("rb") as file:

@@ -15,6 +15,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from siftgpu.cuda.jpeg_check import Scan
 from siftgpu.errors import DeviceError
+from siftgpu.gl.context import Context
 from siftgpu.images.decode import Predecoded
 from siftgpu.images.decoders.plain_jpeg import plain_scan
 
@@ -24,16 +25,21 @@ if TYPE_CHECKING:
 _MOST_PIXELS = 2**28  # in a batch
 
 
-def tested_decoder(ordinal: int) -> Decoder:
+def tested_decoder(context: Context, ordinal: int) -> Decoder:
     """The standard lets decoders round as they like, so this GPU's is compared with libjpeg."""
     from siftgpu.cuda.nvjpeg import Decoder
 
     noise = np.random.default_rng(0).integers(0, 256, (203, 301, 3), np.uint8)
-    data, decoder = simplejpeg.encode_jpeg(noise, 90, colorsubsampling="420"), Decoder(ordinal)
+    data, decoder = (
+        simplejpeg.encode_jpeg(noise, 90, colorsubsampling="420"),
+        Decoder(context, ordinal),
+    )
     scan = plain_scan(data)
     assert scan
     (pixels,) = decoder.decode([scan])
-    if pixels is None or not np.array_equal(pixels, simplejpeg.decode_jpeg(data, "GRAY")[..., 0]):
+    if pixels is None or not np.array_equal(
+        np.asarray(pixels), simplejpeg.decode_jpeg(data, "GRAY")[..., 0]
+    ):
         raise DeviceError("its pixels differ from libjpeg's")
     return decoder
 
