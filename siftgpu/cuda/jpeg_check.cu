@@ -28,6 +28,7 @@ struct Chunk {
 
 // Eight-bit pixels give a block 2^20 at most. Far above that, decoders overflow in their own ways.
 const float MOST_ENERGY = 1 << 21;
+const int CHUNK_BYTES = 448;  // twice this, which a last chunk stays below, fits a thread's stack
 
 // Launch: one thread for each chunk; several times, until each starts where the one before ends.
 extern "C" __global__ void walk_codes(const Scan *__restrict__ scans, Chunk *chunks, long long count) {
@@ -37,51 +38,50 @@ extern "C" __global__ void walk_codes(const Scan *__restrict__ scans, Chunk *chu
     int start = chunk.opens ? 0 : chunks[index - 1].end;
     if (start == chunk.start) return;
 
+    // The chunk's bits and a word more, without the zero that follows each 0xFF.
     const Scan &scan = scans[chunk.scan];
     const unsigned char *codes = scan.codes;
+    unsigned words[2 * CHUNK_BYTES / 4 + 1];
+    int at = chunk.first + (!chunk.opens && codes[chunk.first - 1] == 0xFF), bits = 0;
+    for (int i = 0, beyond = 0; !beyond; ++i) {
+        unsigned word = 0;
+        beyond = at >= chunk.last;
+        for (int n = 0; n < 4; ++n) {
+            unsigned byte = at < chunk.limit ? __ldg(codes + at) : 0xFF;
+            word = word << 8 | byte, bits += 8 * (at < chunk.last), at += 1 + (byte == 0xFF);
+        }
+        words[i] = word;
+    }
+
     const int lumas = scan.luma_blocks, blocks = scan.unit_blocks;
     const bool closes = chunk.last == chunk.limit;
-    int at = chunk.first + (!chunk.opens && codes[chunk.first - 1] == 0xFF);  // a zero follows each
-    unsigned long long window = 0;
-    int held = 0, own = 0;  // bits in the window, and those of them that are this chunk's
-    int used = start >> 16, block = start >> 8 & 255, k = start & 255;
+    int bit = start >> 16, block = start >> 8 & 255, k = start & 255;
     int units = 0, step = 0, lowest = 0, highest = 0;
     float energy = 0;
     bool sound = true;
-    while (true) {
+    while (bit < bits) {  // with selections for branches, so that a warp's threads stay together
         const Table *table = scan.tables[2 * max(block - lumas + 1, 0) + (k > 0)];
-        for (window <<= used, held -= used, own -= used; held < 32; held += 8) {
-            unsigned long long byte = at < chunk.limit ? __ldg(codes + at) : 0xFF;
-            window |= byte << (56 - max(held, 0)) << max(-held, 0);
-            own += 8 * (at < chunk.last), at += 1 + (byte == 0xFF);
-        }
-        unsigned next = window >> 32;
-        bool padding = closes && own < 8 && next == ~0u && block == 0 && k == 0;
-        if (own <= 0 || padding) break;
+        unsigned next = __funnelshift_l(words[(bit >> 5) + 1], words[bit >> 5], bit);
+        if (closes & (bits - bit < 8) & (next == ~0u) & (block + k == 0)) break;  // the padding
 
         int entry = __ldg(table->quick + (next >> (32 - QUICK_BITS)));
         if (entry >> 8 > QUICK_BITS) entry = __ldg(table->full + (next >> 16));
         int length = max(entry >> 8, 1), zeros = entry >> 4 & 15, size = entry & 15;
         int value = next << length >> 1 >> (31 - size);
-        if (2 * value < 1 << size) value -= (1 << size) - 1;
-        used = length + size;
-        if (k == 0) {
-            step += block < lumas ? value : 0, lowest = min(lowest, step), highest = max(highest, step);
-            energy = 0;
-        } else if (size == 0) {
-            sound &= zeros == 0 || (zeros == 15 && k < 48);
-            k = zeros == 15 ? k + 15 : 63;
-        } else {
-            k += zeros;
-            float amplitude = block < lumas ? value * (int)scan.quantisation[k % 64] : 0;
-            energy += amplitude * amplitude;
-            sound &= k < 64 && size <= 10 && energy <= MOST_ENERGY;
-        }
-        sound &= entry != 0;
+        value -= 2 * value < 1 << size ? (1 << size) - 1 : 0;
+        value = block < lumas ? value : 0;
+
+        bool is_dc = k == 0, ends_block = !is_dc & ((entry & 255) == 0);
+        bit += length + size, k = ends_block ? 63 : k + zeros;
+        step += is_dc ? value : 0, lowest = min(lowest, step), highest = max(highest, step);
+        float amplitude = value * (int)scan.quantisation[k & 63];
+        energy = is_dc ? 0 : energy + amplitude * amplitude;
+        bool is_value = (size > 0) & (size <= 10) & (k < 64), is_run = (size == 0) & (zeros == 15) & (k < 63);
+        sound &= (entry != 0) & (is_dc | ends_block | is_value | is_run) & (energy <= MOST_ENERGY);
         if (++k >= 64) k = 0, ++block;
         if (block == blocks) block = 0, ++units;
     }
-    chunk.start = start, chunk.end = max(-own, 0) << 16 | block << 8 | k;
+    chunk.start = start, chunk.end = max(bit - bits, 0) << 16 | block << 8 | k;
     chunk.sound = sound && (!closes || chunk.end == 0), chunk.units = units;
     chunk.step = step, chunk.lowest = lowest, chunk.highest = highest;
     chunks[index] = chunk;

@@ -14,7 +14,7 @@ from siftgpu.cuda.arrays import CudaArray
 if TYPE_CHECKING:
     from siftgpu.cuda.driver import Gpu
 
-_CHUNK_BYTES = 512  # at least, unless a restart interval has fewer
+_CHUNK_BYTES = 448  # at least, unless a restart interval has fewer
 _WALKS = 20  # a chunk that is in step already costs nothing more
 _QUICK_BITS = 10
 _MOST_DC = 1024 + 128  # that of a white or black block, and half the coarsest quantisation
