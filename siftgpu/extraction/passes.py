@@ -14,6 +14,7 @@ from siftgpu.gl.arrays import DeviceArray
 from siftgpu.images.image import Image
 
 Array = TypeVar("Array")
+_ZERO = np.zeros((), np.float32)  # which NumPy need not convert each time
 
 
 class Mask(NamedTuple):
@@ -74,6 +75,6 @@ def with_signs(found: HostFeatures) -> HostFeatures:
     """With the responses' signs apart from their sizes. np.sign takes several times as long."""
     if found.sign is not None:
         return found
-    response = found.response
-    sign = (response > 0).view(np.int8) - (response < 0).view(np.int8)
-    return found._replace(response=np.abs(response), sign=sign)
+    keypoints, response, *others = found[:-1]
+    sign = (response > _ZERO).view(np.int8) - (response < _ZERO).view(np.int8)
+    return FeatureArrays._make((keypoints, np.abs(response), *others, sign))

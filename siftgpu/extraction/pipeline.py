@@ -40,6 +40,7 @@ from siftgpu.shaderbag import ShaderBag, record
 
 _USUAL = Density()
 _MOST_DENSITIES = 256
+_HEADER = "serial", "candidate_count", "keypoint_count", "feature_count", "uncapped_count"
 
 
 def chain(recording: Recording, serial: Variable, *, subpixel: bool) -> Callable[[], object] | None:
@@ -88,18 +89,16 @@ class Submission:
                 self.pipeline.buffers.release()  # a pass that ran in part leaves counts behind
         if spoilt:
             return None
-        names = self.pipeline.header_names
-        header = dict(zip(names, output.words(len(names)), strict=False))
-        if header["serial"] != self._serial:
+        serial, *counts, uncapped = self.pipeline.header(output.words(self.pipeline.header_words))
+        if serial != self._serial:
             raise ContextLostError("the GPU dropped an image's work; the next call starts afresh")
-        count = uncapped = 0
-        if plan.atlas.searched:
-            counts = header["candidate_count"], header["keypoint_count"], header["feature_count"]
-            if any(map(operator.gt, counts, plan.capacity)):
-                self.pipeline.make_room_for(plan, counts)
-                return None
-            count = header["feature_count"]
-            uncapped = header["uncapped_count"] if plan.capped else count
+        if not plan.atlas.searched:
+            counts, uncapped = [0, 0, 0], 0
+        elif any(map(operator.gt, counts, plan.capacity)):
+            self.pipeline.make_room_for(plan, counts)
+            return None
+        count = counts[-1]
+        uncapped = uncapped if plan.capped else count
         place = self.slot.shared if plan.to_cuda and self.slot.shared else output
         arrays = {
             name: DeviceArray(place, offset, (count, *row), dtype)
@@ -141,7 +140,8 @@ class Pipeline:
         self.context = context
         self.buffers = PassBuffers(context)
         self.serial = Variable()  # of the latest submission
-        self.header_names = record("extract_header.glsl", "Header").names or ()  # all are uint
+        names = record("extract_header.glsl", "Header").names or ()  # all are uint
+        self.header, self.header_words = operator.itemgetter(*map(names.index, _HEADER)), len(names)
         self._shaders = context.resident(ShaderBag)
         self._densities: dict[Config, Density] = {}
         self._can_refine = True
@@ -149,7 +149,7 @@ class Pipeline:
     def plan(self, inputs: PassInput) -> PassPlan:
         return PassPlan.of(inputs, self._densities.get(inputs.config, _USUAL))
 
-    def make_room_for(self, plan: PassPlan, counts: tuple[int, int, int]) -> None:
+    def make_room_for(self, plan: PassPlan, counts: list[int]) -> None:
         """Have later plans with these options hold lists as long as these, and a quarter more."""
         if len(self._densities) > _MOST_DENSITIES:
             self._densities.clear()

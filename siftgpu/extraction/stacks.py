@@ -172,11 +172,8 @@ class Stacks:
             sound = flight.errors == self._context.gl.errors
             if not (sound and wanted):
                 return [None] * flight.frames
-            names = self._pipeline.header_names
             words = tray.buffers["header"].read((flight.frames, ALIGNMENT // 4), np.uint32)
-            headers = (
-                dict(zip(names, row, strict=True)) for row in words[:, : len(names)].tolist()
-            )
+            headers = map(self._pipeline.header, words[:, : self._pipeline.header_words].tolist())
             return [self._found(flight, *each) for each in enumerate(headers)]
         finally:
             if not sound:  # a pass that ran in part leaves counts behind
@@ -186,17 +183,17 @@ class Stacks:
             else:
                 tray.close()
 
-    def _found(self, flight: Flight, frame: int, header: dict[str, int]) -> HostFeatures | None:
+    def _found(self, flight: Flight, frame: int, header: Sequence[int]) -> HostFeatures | None:
         plan, buffers = flight.tray.plan, flight.tray.buffers
-        counts = header["candidate_count"], header["keypoint_count"], header["feature_count"]
-        if header["serial"] != flight.serial or any(map(operator.gt, counts, plan.capacity)):
+        serial, *counts, uncapped = header
+        if serial != flight.serial or any(map(operator.gt, counts, plan.capacity)):
             return None
         count, start = counts[2], frame * plan.transfer_bytes[1]
         arrays = {
             name: DeviceArray(buffers["results"], start + offset, (count, *row), dtype)
             for name, (row, dtype, offset) in plan.results.items()
         }
-        uncapped = header["uncapped_count"] if plan.capped else count
+        uncapped = uncapped if plan.capped else count
         return download(FeatureArrays(**arrays, uncapped=uncapped, fell_back=False))
 
     def _allocate(self, plan: PassPlan, frames: int) -> None:

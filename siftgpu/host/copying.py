@@ -48,6 +48,11 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
         # OpenCV's threads, which take 60 us for 2 MB.
         # Python's threads must queue for its lock, and take 190.
         # `benchmarks/hosts.py --part copies` measures what this saves.
-        to, rows = (array.reshape(len(array), -1).view(np.uint8) for array in (target, source))
-        cv2.threshold(rows, 0, 0, cv2.THRESH_TOZERO, to)
+        cv2.threshold(_byte_rows(source), 0, 0, cv2.THRESH_TOZERO, _byte_rows(target))
     return target
+
+
+def _byte_rows(array: NDArray[Any]) -> NDArray[Any]:
+    if array.ndim == 2 and array.dtype.char == "B":
+        return array
+    return array.reshape(len(array), -1).view(np.uint8)
