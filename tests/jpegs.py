@@ -40,10 +40,15 @@ def unusual(size):
         jpeg(size)[:-9],
         jpeg(size, restart_marker_blocks=1).replace(b"\xff\xd1", b"\xff\xd2"),
         jpeg(size).replace(b"\xff\xc4", b"\0\xff\xc4", 1),
+        jpeg(size).replace(b"\1\0\2\x11\3\x11\0\x3f", b"\1\0\2\0\3\x11\0\x3f"),
         jpeg((9, 9)),
         b"\xff\xd8\xff",
         b"",
     ]
+
+
+def with_segment(whole, marker, content):
+    return whole[:2] + bytes([0xFF, marker]) + (len(content) + 2).to_bytes(2) + content + whole[2:]
 
 
 def damaged(whole, count):

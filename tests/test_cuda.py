@@ -19,6 +19,7 @@ import siftgpu
 from siftgpu.cuda import starting
 from siftgpu.extraction.predecoding import jpeg_path
 from siftgpu.gl.discovery import open_device
+from siftgpu.gl.memory import Memory
 from siftgpu.images.decoders.plain_jpeg import plain_scan
 
 from . import jpegs
@@ -209,6 +210,16 @@ def test_decoded_pixels_serve_every_way_through_the_pipeline(decoder, tmp_path, 
         assert_same(features.to_host(), sift.extract(path, mask))
 
 
+def test_decoding_leaves_a_small_budget_to_extraction(decoder, tmp_path, monkeypatch):
+    paths, context = jpegs.written([jpegs.jpeg((1600, 1200))] * 3, tmp_path), open_device(None)
+    siftgpu.release_memory()
+    expected, memory = SIFT.extract(paths[0]), context.call(lambda: context.resident(Memory))
+    monkeypatch.setattr(memory, "fixed_budget", 2 * memory.bytes_held)
+    for features in SIFT.extract_many(paths):
+        assert_same(features, expected)
+    assert not starting.done["photos"]
+
+
 def test_a_damaged_jpeg_file_is_decoded_only_if_libjpeg_finds_no_fault(decoder):
     files = [each for whole in jpegs.plain((517, 403)) for each in jpegs.damaged(whole, 100)]
     scans, taken = list(filter(None, map(plain_scan, files))), 0
@@ -222,15 +233,23 @@ def test_a_damaged_jpeg_file_is_decoded_only_if_libjpeg_finds_no_fault(decoder):
     assert 0 < taken < len(scans) / 2
 
 
-@pytest.mark.parametrize("take", ["list", "next"])
+@pytest.mark.parametrize(
+    "take",
+    [
+        "list(stream)",
+        "next(stream)",
+        "next(stream); Thread(None, list, args=[stream], daemon=True).start()",
+    ],
+)
 @pytest.mark.parametrize("images", ["[photo] * 99", "torch.ones(9, 99, 99).byte().cuda()"])
 def test_a_program_that_ends_after_or_amid_a_stream_exits_cleanly(images, take):
     code = f"""if True:
+        from threading import Thread
         import siftgpu, torch
         photo = {str(SAMPLES / "caliterra_a.jpg")!r}
         siftgpu.extract(photo)
         stream = siftgpu.Sift("classic").extract_many({images}, on_device=True)
-        {take}(stream)
+        {take}
     """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
 

@@ -93,6 +93,15 @@ def test_a_mixed_stream_keeps_its_order_errors_and_warnings(decoder, tmp_path):
     assert starting.done["photos"] == len(plain)
 
 
+def test_a_faulty_header_is_warned_of_as_often_as_on_the_cpu(decoder, tmp_path):
+    half_a_profile, cut_exif = b"ICC_PROFILE\0\1\2abcd", b"Exif\0\0II*\0\x08\0\0\0\x09\0"
+    files = [jpegs.with_segment(jpegs.jpeg(SIZE), 0xE2, half_a_profile)]
+    paths = jpegs.written([*files, jpegs.with_segment(jpegs.jpeg(SIZE), 0xE1, cut_exif)], tmp_path)
+    for decoder.decode in (libjpeg, lambda scans: [None] * len(scans)):
+        assert_as_on_the_cpu(SIFT, lambda: paths)
+    assert starting.done["photos"] == 1
+
+
 def test_the_cpu_has_what_the_decoder_leaves(decoder, tmp_path):
     def out_of_memory(scans):
         raise OutOfMemoryError("no room")

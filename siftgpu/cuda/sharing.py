@@ -60,6 +60,7 @@ class SharedPool:
         self._context, self._memory = context, context.resident(Memory)
         self._idle: list[SharedBuffer] = []  # any thread may append
         self._memory.register(self)
+        self._memory.register(starting.fast_path(context))  # again, if the context was lost
 
     @property
     def bytes_held(self) -> int:
@@ -70,7 +71,8 @@ class SharedPool:
             self._idle.remove(buffer)
             return Loan(buffer, self._idle)
         self.release()
-        if not self._memory.make_room(size, self):
+        self._memory.measure()
+        if self._memory.bytes_held + size > self._memory.budget // 2:  # extraction comes first
             raise OutOfMemoryError(f"the budget has no room for {size:,} bytes")
         return Loan(SharedBuffer(self._context, size), self._idle)
 

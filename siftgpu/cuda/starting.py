@@ -20,6 +20,7 @@ from siftgpu.gl.context import Context
 from siftgpu.gl.discovery import release_memory
 from siftgpu.gl.memory import Memory
 from siftgpu.gl.thread import claim_process
+from siftgpu.host.exiting import wait_for_calls
 
 if TYPE_CHECKING:
     from siftgpu.cuda.driver import Gpu
@@ -152,9 +153,14 @@ class FastPath:
             context.resident(Memory).register(self)
 
         context.post(test).result()
-        # The drivers crash at exit if a thread still has the context, and it has shared memory.
-        atexit.register(release_memory)
+        atexit.register(self._before_exit)
         return gpu
+
+    def _before_exit(self) -> None:
+        """The drivers crash at exit if a thread still has the context, and it has shared memory."""
+        wait_for_calls()
+        release_memory()
+        self._context.let_go()
 
     @property
     def bytes_held(self) -> int:

@@ -62,7 +62,8 @@ def predecoded(
                 decoder, chosen[len(batch)] = offer
             if file and (chosen or batch or queue):
                 batch.append(file)
-                if len(batch) == _BATCH_FILES or sum(chosen.values()) >= _BATCH_BYTES:
+                masks = sum(getattr(mask, "nbytes", 0) for _, mask in batch)
+                if len(batch) == _BATCH_FILES or sum(chosen.values(), masks) >= _BATCH_BYTES:
                     send()
                     yield from arrivals(_AHEAD)
             else:

@@ -191,6 +191,12 @@ class Context:
         if self._binding and not self._thread.is_current:
             self._binding.release()
 
+    def let_go(self) -> None:
+        """After the work that is queued, have the context current on no thread, if it is EGL's."""
+        if self._kept and not (self.lost or is_forked_child()):
+            with suppress(ContextLostError):
+                self._hand_over(lambda: None, keep=False)
+
     def can_wait(self) -> bool:
         """False in a finalizer or signal handler that runs amid a call, or late in the exit."""
         amid_work = threading.get_ident() in self._borrowers or self._thread.is_current

@@ -8,7 +8,7 @@ import os
 import pkgutil
 import re
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,7 +42,7 @@ class Predecoded:
 
     path: str | os.PathLike[str]
     pixels: CudaArray
-    exif: bytes | None
+    header: bytes
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -52,13 +52,12 @@ def decode_file(
     path: str | os.PathLike[str], max_pixels: int | None, *, every_band: bool = False
 ) -> Raster:
     """A file's pixels as stored. Safe in any thread; the decoders release the GIL."""
-    if isinstance(path, Predecoded):
-        from siftgpu.images.pillow import exif_orientation
-
-        turn = exif_orientation(path.exif, shown(path))
-        return replace(Raster.of(path.pixels, cuda=True), exif_orientation=turn)
     name, token = shown(path), _decoding.set(True)
     try:
+        if isinstance(path, Predecoded):
+            from siftgpu.images.decoders.jpeg import predecoded_jpeg
+
+            return predecoded_jpeg(path.header, path.pixels, name)
         with Path(path).open("rb") as file:
             stream = file if file.seekable() else io.BytesIO(file.read())
             return _decode(stream, Request(name, max_pixels, every_band))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import simplejpeg
-from PIL.JpegImagePlugin import JpegImageFile
 
 from siftgpu.cuda.jpeg_check import Scan
 from siftgpu.errors import DeviceError
@@ -48,7 +46,7 @@ def predecode(
     decoder: Decoder, paths: Sequence[str | os.PathLike[str]], max_pixels: int | None
 ) -> list[Predecoded | None]:
     """None for a file that is left to the CPU."""
-    plain: dict[int, tuple[Scan, bytes | None]] = {}
+    plain: dict[int, tuple[Scan, bytes]] = {}
     room = _MOST_PIXELS
     for index, path in enumerate(paths):
         with suppress(Exception):  # the CPU's decoder meets it again, and has the words for it
@@ -58,19 +56,20 @@ def predecode(
     results: list[Predecoded | None] = [None] * len(paths)
     with suppress(DeviceError, MemoryError):
         planes = decoder.decode([scan for scan, _ in plain.values()]) if plain else []
-        for (index, (_, exif)), pixels in zip(plain.items(), planes, strict=True):
+        for (index, (_, header)), pixels in zip(plain.items(), planes, strict=True):
             if pixels is not None:
-                results[index] = Predecoded(paths[index], pixels, exif)
+                results[index] = Predecoded(paths[index], pixels, header)
     return results
 
 
 def _read(
     decoder: Decoder, path: str | os.PathLike[str], most_pixels: int
-) -> tuple[Scan, bytes | None] | None:
+) -> tuple[Scan, bytes] | None:
     with Path(path).open("rb") as file:
         data = decoder.file_memory.empty(os.fstat(file.fileno()).st_size)
         scan = plain_scan(data[: file.readinto(data.data)])
     if not scan or scan.size[0] * scan.size[1] > most_pixels:
         return None
-    header = JpegImageFile(io.BytesIO(data[: scan.intervals[0, 0]].tobytes()))
-    return scan, header.info.get("exif")
+    header = data[: scan.intervals[0, 0]].tobytes()
+    simplejpeg.decode_jpeg_header(header)  # raises if libjpeg would complain of it
+    return scan, header

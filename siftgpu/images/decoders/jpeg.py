@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ import simplejpeg
 from imagecodecs import Jpeg8Error, jpeg8_decode
 from PIL.JpegImagePlugin import JpegImageFile
 
+from siftgpu.cuda.arrays import CudaArray
 from siftgpu.images.arrays import Raster
 from siftgpu.images.decoders.common import content, opencv_decode
 from siftgpu.images.headers import Refusal, Request
@@ -39,6 +41,12 @@ def decode_jpeg(stream: BinaryIO, request: Request) -> Raster:
     except ValueError as complaint:
         raster = _salvaged(header, data, body, request, str(complaint))
     return replace(raster, exif_orientation=exif_orientation(header.info.get("exif"), request.name))
+
+
+def predecoded_jpeg(header: bytes, luma: CudaArray, name: str) -> Raster:
+    """As `decode_jpeg`, for a file whose codes the GPU has decoded."""
+    exif = JpegImageFile(io.BytesIO(header)).info.get("exif")
+    return replace(Raster.of(luma, cuda=True), exif_orientation=exif_orientation(exif, name))
 
 
 def _flawless(header: JpegImageFile, data: bytes, request: Request) -> Raster:

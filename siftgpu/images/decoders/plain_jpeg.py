@@ -53,6 +53,7 @@ def _scan(file: NDArray[np.uint8]) -> Scan:
     _require(len(frame) == 6 + 3 * count and frame[7::3] in _SAMPLINGS[count])
     _require(segment[0] == count and len(segment) == 4 + 2 * count)
     _require(frame[6::3] == segment[1:-3:2] == b"\1\2\3"[:count] and segment[-3:] == b"\0\x3f\0")
+    _require(segment[2:-3:2] == b"\0\x11\x11"[:count])  # the tables that each component takes
     luma, *_ = (quantisation[number] for number in frame[8::3])
     tables = tuple(huffman[key] for both in segment[2:-3:2] for key in (both >> 4, 16 | both & 15))
     _require(min(luma) > 0 and all(max(table[16:]) < 12 for table in tables[::2]))
