@@ -140,7 +140,7 @@ def watch_all_contexts():
                 note(*(getattr(each, "value", each) for each in arguments))
                 return function(*arguments)
 
-            watched.argtypes = function.argtypes
+            watched.argtypes, watched.__wrapped__ = function.argtypes, function
             setattr(gl, name, watched)
         return getattr(gl, name)
 

@@ -49,6 +49,8 @@ def test_taking_out_any_one_barrier_is_noticed(work, device, as_device, monkeypa
             for function, arguments in commands._calls:
                 if function is not device.gl.MemoryBarrier or next(numbers) != barrier:
                     function(*arguments)
+                else:  # unseen by the watcher. A GPU still gets it, or it would really race.
+                    function.__wrapped__(*arguments)
             totals.append(next(numbers))
 
         monkeypatch.setattr(Commands, "run", run)
