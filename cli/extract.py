@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -75,8 +76,9 @@ def command(
     folder = FeatureFolder(output, options, found.sources, format, draw)
     done: list[Done] = []
     failed: list[Failure] = []
+    is_new = any(not os.path.lexists(folder.path(source)) for source in found.sources[:1])
     with (
-        closing(start(folder.config, ray)) as workers,
+        closing(start(folder.config, ray, has_work=is_new)) as workers,
         closing(found.batches()) as batches,
         closing(fill(folder, batches, folder.config, workers.extract)) as outcomes,
         terminal.progress(found.expected, "images") as advance,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from siftgpu.cuda.nvjpeg import Decoder
 
 _CPU_SECONDS = 15e-9  # for each byte of a file, on one core
-_GPU_SECONDS = 1.5e-3  # for a photo. Cores that keep up with that are left to it.
+_GPU_SECONDS = 3e-3  # for a photo, with its extraction. Cores that keep up are left to it.
 _BATCH_FILES, _BATCH_BYTES = 14, 48 * 2**20  # an H100 decodes seven at once
 _AHEAD = 3  # batches under way. One reads its files while the others have the decoder's lanes.
 
