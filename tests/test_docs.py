@@ -1,4 +1,4 @@
-"""The examples of the docs/from-*.md pages, hloc.md, python.md and scaling.md run.
+"""The examples of the README and of the manual's pages in PAGES run.
 
 A page's `python` and `sh` blocks run in order, in one folder, and its Python blocks share their
 variables. The folder holds the sample pair as a.jpg and b.jpg, and again in images/.
