@@ -47,8 +47,12 @@ def report(photo: Path, count: int) -> None:
             list(pool.map(_decode, paths))
         decoding = count / (time.perf_counter() - start)
         times = _extract(Path(folder))
-    begun = count // 10  # by then, what was decoded ahead during start-up is used up
-    rate = (count - 1 - begun) / (times[count - 1] - times[begun])
     row(f"Decoding {count} copies to grey, on all cores", f"{decoding:.0f}/s")
-    row("Extracting them, after the first tenth", f"{rate:.0f}/s, {rate / decoding:.0%} of that")
-    row("The same, whole process", f"{times[-1]:.2f} s")
+    # After a tenth, what was decoded ahead during start-up is used up. A few photos are all in
+    # flight at once and come out together, so their lines give no rate.
+    if count >= 100:
+        begun = count // 10
+        rate = (count - 1 - begun) / (times[count - 1] - times[begun])
+        share = rate / decoding
+        row("Extracting them, after the first tenth", f"{rate:.0f}/s, {share:.0%} of that")
+    row("Extracting them, whole process", f"{times[-1]:.2f} s")

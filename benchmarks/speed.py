@@ -49,7 +49,7 @@ def extraction(images: Views, middle: Size, frames: int) -> None:
         deque(sift.extract_many(islice(cycle(images[size]), frames)), 0)
         rate = frames / (time.perf_counter() - start)
         count = len(sift.extract(images[size][0]))
-        row(preset, label(size), count, f"{milliseconds:.2f}", f"{rate:.0f}")
+        row(preset, label(size), count, f"{milliseconds:.2f}", f"{rate:.2f}")
 
     profiles = [inside.profile(preset, images[size][0], frames // 10) for preset, size in cases]
     heading("On the device, ms", "Stage", *(f"{preset} {label(size)}" for preset, size in cases))
@@ -62,7 +62,8 @@ def extraction(images: Views, middle: Size, frames: int) -> None:
     row("GPU bytes per pixel", *(round(p.memory / next(pixels)) for p in profiles))
 
 
-def matching(images: list[Bytes], lengths: tuple[int, ...]) -> None:
+def matching(images: list[Bytes], lengths: tuple[int, ...], per_batch: int) -> None:
+    """A batch of `match_many` has `per_batch` descriptors on each side, or 16 pairs if more."""
     sift = siftgpu.Sift(max_features=max(lengths), peak_threshold=0)
     sets = [sift.extract(image).descriptors for image in images]
     torch_match = peers.torch_matcher()
@@ -71,7 +72,7 @@ def matching(images: list[Bytes], lengths: tuple[int, ...]) -> None:
         sides = [np.resize(each, (length, 128)) for each in sets]
         pairs = list(zip(sides, sides[::-1], strict=True))
         ours = warm_median(lambda pair: siftgpu.match(*pair), pairs)
-        batch = [(0, 3), (1, 2)] * max(2**22 // length // 4, 8)
+        batch = [(0, 3), (1, 2)] * max(per_batch // length // 2, 8)
         many = partial(siftgpu.match_many, sides)
         cached = warm_median(lambda keys, many=many: list(many(keys)), [batch]) / len(batch)
         theirs = f"{warm_median(torch_match, pairs):.2f}" if torch_match else "not available"
@@ -104,7 +105,8 @@ def main(photo: Path, small: bool, skip: tuple[str, ...]) -> None:
     click.echo(f"{device.name}, OpenGL {device.version}")
     extraction(images, middle, 10 if small else 300)
     if "matching" not in skip:
-        matching(images[middle], (1024,) if small else (2048, 8192, 32768))
+        lengths, per_batch = ((1024,), 2**14) if small else ((2048, 8192, 32768), 2**21)
+        matching(images[middle], lengths, per_batch)
     if "command" not in skip:
         command.report(photo, 3 if small else 500)
     if "peers" not in skip:
