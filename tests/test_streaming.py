@@ -1,5 +1,6 @@
 """`extract_many`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import count, islice, repeat
 
@@ -129,3 +130,15 @@ def test_streams_may_interleave_and_stop_early(device):
     del second
     SIFT.close()
     assert device.gl.allocated == empty
+
+
+def test_threads_may_take_turns_with_one_stream(device):
+    """On a GPU the frames are large enough to be under way while the thread changes."""
+    zoom, count = (1, 8) if device.traits.software else (40, 120)
+    frames = [clouds(48 * zoom, 27 * zoom, seed) for seed in range(3)]
+    wanted = [SIFT.extract(frame) for frame in frames]
+    results = SIFT.extract_many(frames[number % 3] for number in range(count))
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for number in range(count):
+            found = (first, second)[number % 2].submit(next, results).result()
+            assert_same(found, wanted[number % 3])
