@@ -101,7 +101,7 @@ def test_a_job_resumes_with_its_own_settings(kind, version, tmp_path, monkeypatc
     first, _, twin = (np.frombuffer(data, np.uint8).reshape(-1, 128) for (data,) in after[1])
     assert_alike(first, twin)
 
-    monkeypatch.setattr(stamps, "file_state", lambda path: [1])  # as after a copy
+    monkeypatch.setattr(stamps, "file_state", lambda path: [path.stat().st_size])  # as if copied
     assert run(capsys, kind, "images", JOBS[kind], "--json").json["extracted"] == 0
 
 

@@ -19,7 +19,8 @@ from siftgpu.host.ordered import OrderedQueue
 
 Extractor = Callable[[Sequence[Source]], Generator[Features | SiftError, None, None]]  # in order
 
-_THREADS = 8  # that hash and write
+_HASHERS = 8  # threads that compare contents, while nothing else runs
+_WRITERS = 4  # threads that hash and write, beside the decoders
 _BACKLOG = 16  # results that may wait for them
 _HOPELESS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # the next file would fail the same way
 
@@ -83,7 +84,7 @@ def _compared(output: Output, sources: Sequence[Source], config: Config) -> Iter
         now = now.with_digests(source)
         return source, now, before is None or (bool(now.digests) and now.digests == before.digests)
 
-    with OrderedQueue[_Compared](_THREADS, "siftgpu-compare") as queue:
+    with OrderedQueue[_Compared](_HASHERS, "siftgpu-compare") as queue:
         for source in sources:
             try:
                 text, now = output.stamp_of(source), Stamp.take(source, recipe)
@@ -127,7 +128,7 @@ def _put_all(
 
         return partial(_attempt, source, finish)
 
-    with OrderedQueue[Callable[[], Done | Failure]](_THREADS, "siftgpu-write") as queue:
+    with OrderedQueue[Callable[[], Done | Failure]](_WRITERS, "siftgpu-write") as queue:
         try:
             for source, result in zip(todo, results, strict=True):
                 queue.put(put, source, result)

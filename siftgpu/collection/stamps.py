@@ -49,8 +49,9 @@ class Stamp:
     def with_digests(self, source: Source) -> Stamp:
         """They are left out if a file has changed since the stamp was taken, or is unreadable."""
         try:
-            # A pipe, such as /dev/stdin, can be read only once.
-            digests = self.digests or [file_digest(p) for p in _files(source) if p.is_file()]
+            sizes = zip(_files(source), (state[0] for state in self.states), strict=True)
+            # A pipe, such as /dev/stdin, can be read only once. Its size is given as zero.
+            digests = self.digests or [file_digest(path, size) for path, size in sizes if size]
             unchanged = [file_state(path) for path in _files(source)] == self.states
         except OSError:
             unchanged = False

@@ -1,8 +1,13 @@
-"""Writing a file so that it appears whole or not at all, and telling files apart by content."""
+"""Writing a file so that it appears whole or not at all, and telling files apart by content.
+
+Each system call queues for Python's lock, and holds up the threads that feed the GPU. A dozen more
+for each photo cost `siftgpu extract` about a tenth of its rate, so a new file takes few.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -13,7 +18,7 @@ from typing import BinaryIO
 
 from siftgpu.errors import FileError
 
-_CHUNK_BYTES = 2**23  # large, since each chunk queues twice for Python's lock
+_CHUNK_BYTES = 2**23
 
 
 def make_folder(folder: Path) -> None:
@@ -27,24 +32,30 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str], *, readable: bool = False) -> Iterator[BinaryIO]:
     """Open a hidden file beside `path` that replaces it once the block ends without error.
 
     A link is followed. A pipe or a device, such as /dev/null, is written to and not replaced.
     """
-    given, real = Path(path), Path(os.path.realpath(path))
-    unfinished = real.parent / f".siftgpu-{uuid.uuid4().hex}.part"
     try:
-        in_place = given.exists() and not given.is_file()
-        with given.open("wb") if in_place else unfinished.open("x+b") as stream:
-            yield stream
-        if not in_place:
+        real = Path(path)
+        if os.path.lexists(path):
+            if real.exists() and not real.is_file():
+                with real.open("wb") as stream:
+                    yield stream
+                return
+            real = Path(os.path.realpath(path))
+        unfinished = real.parent / f".siftgpu-{uuid.uuid4().hex}.part"
+        try:
+            with unfinished.open("x+b" if readable else "xb", io.DEFAULT_BUFFER_SIZE) as stream:
+                yield stream
             unfinished.replace(real)
+        except BaseException:
+            with suppress(OSError):
+                unfinished.unlink()
+            raise
     except OSError as error:
         raise FileError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()
 
 
 def unfinished_files(folder: Path) -> list[Path]:
@@ -52,15 +63,16 @@ def unfinished_files(folder: Path) -> list[Path]:
     return list(folder.glob(".siftgpu-*.part"))
 
 
-def digest(stream: BinaryIO) -> str:
-    """Of a whole open file."""
-    stream.seek(0)
+def digest(stream: BinaryIO, size: int) -> str:
+    """Of the next `size` bytes."""
     hashed = hashlib.sha256()
-    while chunk := stream.read(_CHUNK_BYTES):
+    while size and (chunk := stream.read(min(size, _CHUNK_BYTES))):
         hashed.update(chunk)
+        size -= len(chunk)
     return hashed.hexdigest()[:32]
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return digest(stream)
+def file_digest(path: Path, size: int | None = None) -> str:
+    """Of a whole file. A caller that has its size spares asking for that."""
+    with path.open("rb", buffering=0) as stream:
+        return digest(stream, path.stat().st_size if size is None else size)

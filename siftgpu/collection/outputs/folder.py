@@ -51,6 +51,7 @@ class FeatureFolder:
         self._folder, self._format, self._draw = folder, format, draw
         self._owners: dict[str, Source] = {}
         self._summaries: dict[Source, Summary] = {}
+        self._made: set[Path] = set()  # folders
         self.config = make_config(**options)
         if (released := released_config(options)) and self._was_begun_with(released, sources):
             self.config = released
@@ -135,7 +136,9 @@ class FeatureFolder:
     def put(self, source: Source, stamp: Stamp, features: Features) -> Callable[[], None]:
         path, summary = self.path(source), asdict(Summary.of(features))
         receipt = {"stamp": stamp.text(), "format": self._format, "summary": summary}
-        make_folder(path.parent)
+        if path.parent not in self._made:
+            make_folder(path.parent)
+            self._made.add(path.parent)
         try:
             if self._format == "npz":
                 npz.write(features, path, json.dumps(receipt))

@@ -162,12 +162,14 @@ class HlocFolder(Ledger):
 
     def _write(self, path: Path, content: str, fill: Callable[[BinaryIO], None]) -> None:
         """The file is on record before it appears, so a kill cannot make it look foreign."""
-        with atomic_write(path) as stream:
+        with atomic_write(path, readable=True) as stream:
             fill(stream)
             stream.flush()
             os.fsync(stream.fileno())
             status = os.fstat(stream.fileno())
-            row = path.name, status.st_size, status.st_mtime_ns, content, digest(stream)
+            stream.seek(0)
+            hashed = digest(stream, status.st_size)
+            row = path.name, status.st_size, status.st_mtime_ns, content, hashed
             newest = self.sql("INSERT INTO exports VALUES (?, ?, ?, ?, ?)", row).lastrowid
             self.commit()
         self.sql("DELETE FROM exports WHERE name = ? AND rowid < ?", (path.name, newest))
