@@ -1,7 +1,7 @@
 """Writing a file so that it appears whole or not at all, and telling files apart by content.
 
-Each system call queues for Python's lock, and holds up the threads that feed the GPU. A dozen more
-for each photo cost `siftgpu extract` about a tenth of its rate, so a new file takes few.
+Each system call queues for Python's lock, and holds up the threads that feed the GPU. So a new file
+and a digest take few of them.
 """
 
 from __future__ import annotations
@@ -47,6 +47,7 @@ def atomic_write(path: str | os.PathLike[str], *, readable: bool = False) -> Ite
             real = Path(os.path.realpath(path))
         unfinished = real.parent / f".siftgpu-{uuid.uuid4().hex}.part"
         try:
+            # Given a buffer's size, `open` does not ask whether the file is a terminal.
             with unfinished.open("x+b" if readable else "xb", io.DEFAULT_BUFFER_SIZE) as stream:
                 yield stream
             unfinished.replace(real)
