@@ -7,6 +7,12 @@ import textwrap
 from pathlib import Path
 
 
+def with_checkout():
+    """Our variables, and this checkout first on Python's path, for a process in another folder."""
+    folders = [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+
 def run_python(code, **variables):
     """What it prints. It must exit cleanly. A variable set to None is removed."""
     environment = {k: v for k, v in (os.environ | variables).items() if v is not None}

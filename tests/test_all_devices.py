@@ -1,11 +1,9 @@
 """`--device all`: a process for each GPU, for which two software renderers stand in here."""
 
-import os
 import signal
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -19,12 +17,11 @@ from siftgpu.config import make_config
 from siftgpu.errors import DeviceError, SoftwareRendererWarning
 from siftgpu.gl.discovery import Device
 from tests.photosets import OPTIONS, rows, strip
+from tests.processes import with_checkout
+from tests.software import needs_software
 from tests.workers import killer, workers
 
 MARK = processes.__name__
-needs_software = pytest.mark.skipif(
-    not any(device.software for device in siftgpu.devices()), reason="no software renderer"
-)
 
 
 def pretend(monkeypatch, gpus):
@@ -67,9 +64,8 @@ def test_a_script_needs_no_guard_for_its_main_module(tmp_path):
     strip(tmp_path / "images", 2)
     call = f"siftgpu.to_hloc('images', 'out', ray='local', device='software', **{OPTIONS})"
     (tmp_path / "script.py").write_text(f"import siftgpu\nprint({call}.matched)")
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     command = [sys.executable, "script.py"]
-    assert subprocess.check_output(command, cwd=tmp_path, env=variables, text=True) == "1\n"
+    assert subprocess.check_output(command, cwd=tmp_path, env=with_checkout(), text=True) == "1\n"
 
 
 def test_a_workers_error_and_its_repeated_death_reach_the_caller(tmp_path, monkeypatch):

@@ -1,11 +1,9 @@
-"""A real Ray cluster of two workers, on loopback."""
+"""A real Ray cluster, on loopback."""
 
 import ipaddress
-import os
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import ray
@@ -16,10 +14,13 @@ from siftgpu.collection.job import Job
 from siftgpu.gl.egl import EglDevice
 from tests.commands import run
 from tests.photosets import FLAGS, OPTIONS, rows, strip
+from tests.processes import with_checkout
 from tests.ray_cluster import local_cluster
+from tests.software import HAS_SOFTWARE, needs_software
 from tests.workers import descendants, killer
 
-SOFTWARE = OPTIONS | {"device": "software"}  # two workers, however many GPUs there are
+DEVICE = "software" if HAS_SOFTWARE else "all"  # the first gives two workers, whatever the GPUs
+SHARED = OPTIONS | {"device": DEVICE}
 RETRIEVAL = {"pairs": "retrieval", "neighbours": 5}
 
 
@@ -30,7 +31,7 @@ def plain(tmp_path_factory):
     images = strip(folder / "images", 10)
     (images / "4.png").write_text("no image")
     with pytest.warns(siftgpu.SiftWarning, match=r"4\.png"):
-        assert siftgpu.to_colmap(images, folder / "plain.db", **SOFTWARE, **RETRIEVAL).verified > 20
+        assert siftgpu.to_colmap(images, folder / "plain.db", **SHARED, **RETRIEVAL).verified > 20
     return images, rows(folder / "plain.db")
 
 
@@ -51,39 +52,28 @@ class TestCluster:
         assert not any("dashboard.py" in line for line in lines)  # it calls metadata services
 
     def test_the_rows_are_those_of_the_plain_run(self, cluster, plain, tmp_path, capsys):
-        flags = [
-            *FLAGS,
-            "--device",
-            "software",
-            "--ray",
-            cluster,
-            "--pairs",
-            "retrieval",
-            "--neighbours",
-            5,
-        ]
-        result = run(capsys, "colmap", plain[0], tmp_path / "ray.db", *flags)
+        flags = [*FLAGS, "--device", DEVICE, "--pairs", "retrieval", "--neighbours", 5]
+        result = run(capsys, "colmap", plain[0], tmp_path / "ray.db", *flags, "--ray", cluster)
         assert result.status == 1
         assert any("4.png" in line for line in result.errors)
         assert rows(tmp_path / "ray.db") == plain[1]
 
+    @needs_software
     def test_also_when_workers_are_killed(self, cluster, plain, tmp_path):
         killed = []
-        job = Job(plain[0], SOFTWARE | RETRIEVAL, cluster, killer("ray::SiftActor", killed))
+        job = Job(plain[0], SHARED | RETRIEVAL, cluster, killer("ray::SiftActor", killed))
         assert len(job.to_colmap(tmp_path / "ray.db").failed) == 1
         assert killed == ["images", "signatures", "pairs"]
         assert rows(tmp_path / "ray.db") == plain[1]
 
     def test_extract_joins_by_address(self, tmp_path, capsys):
         images = strip(tmp_path / "images", 3)
-        flags = [*FLAGS, "--device", "software", "--format", "lowe"]
+        flags = [*FLAGS, "--device", DEVICE, "--format", "lowe"]
         join = ["--ray", ray.get_runtime_context().gcs_address]
         subprocess.run(
             [sys.executable, "-m", "siftgpu", "extract", "images", "-o", "ray", *flags, *join],
             cwd=tmp_path,
-            env=os.environ
-            | {"PYTHONPATH": str(Path(__file__).parent.parent)}
-            | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"},  # Ray's name for "loopback only"
+            env=with_checkout() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"},  # "loopback only"
             check=True,
         )
         run(capsys, "extract", images, "-o", tmp_path / "plain", *flags)
