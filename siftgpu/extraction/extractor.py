@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +26,8 @@ from siftgpu.gl.thread import Posted
 from siftgpu.host.exiting import delays_exit
 from siftgpu.images import ImageSource, read_input
 from siftgpu.images.image import Image, luma, strips
+
+_MOST_COPIED = 2_500_000  # bytes; copying fewer is quicker than waiting for the device's thread
 
 
 def _shrunk(image: Image, max_size: int | None) -> Image:
@@ -72,10 +75,12 @@ class Extraction:
             config, image, octave_range(self._size, config), allowed, enlarge
         )
         self._on_device = on_device
+        self._from_file = isinstance(source, str | os.PathLike)
         self._wants_cuda = on_device or isinstance(image.pixels, CudaArray)
         self._submission: Submission | None = None
         self._submitting: Posted[None] | None = None
-        self._collecting: Posted[HostFeatures] | None = None
+        self._collecting: Posted[None] | None = None  # may be the next image's `_submitting`
+        self._found: HostFeatures | OutOfMemoryError | None = None
         self._result: tuple[HostFeatures, int] | None = None
 
     def meet_cuda(self, context: Context) -> None:
@@ -105,36 +110,56 @@ class Extraction:
         self.meet_cuda(context)
         if not self.prepared.octaves:
             return
+        waits = not self._own_pixels()
         inputs = self.prepared.whole()
 
         def submit() -> None:
-            self._submission = context.resident(Pipeline).submit(inputs)
+            try:
+                self._submission = context.resident(Pipeline).submit(inputs)
+            except OutOfMemoryError as error:
+                self._found = error
+            if previous and not waits:
+                previous._collect()
 
         self._submitting = context.post(submit)
         if previous:
-            previous._collect(context)
-        try:
+            previous._collecting = context.post(previous._collect) if waits else self._submitting
+        if waits:
             self._submitting.result()
-        except OutOfMemoryError as error:
-            self._result = run_tiled(context, self.prepared, error)
+            if isinstance(self._found, OutOfMemoryError):
+                self._result = run_tiled(context, self.prepared, self._found)
 
-    def _collect(self, context: Context) -> None:
-        def collect() -> HostFeatures:
-            submission, self._submission = self._submission, None
-            assert submission
-            with submission:
-                try:
-                    if found := submission.results():
-                        # On the caller's thread, NumPy would pass Python's lock to and fro.
-                        return with_signs(download(found))
-                except OutOfMemoryError:
-                    self.prepared = self.prepared._replace(image=submission.image())
-                    raise
+    def _own_pixels(self) -> bool:
+        """Whether the caller cannot change the pixels. A small array is copied to that end."""
+        image = self.prepared.image
+        if not isinstance(image.pixels, np.ndarray):
+            return False
+        if not self._from_file:
+            if image.pixels.nbytes > _MOST_COPIED:
+                return False
+            self.prepared = self.prepared._replace(image=replace(image, pixels=image.pixels.copy()))
+        return True
+
+    def _collect(self) -> None:
+        """On the device's thread. A lack of memory is kept, since it concerns this image alone."""
+        submission, self._submission = self._submission, None
+        if submission:
+            try:
+                self._found = self._results_of(submission)
+            except OutOfMemoryError as error:
+                self._found = error
+
+    def _results_of(self, submission: Submission) -> HostFeatures:
+        with submission:
+            try:
+                if found := submission.results():
+                    # On the caller's thread, NumPy would pass Python's lock to and fro.
+                    return with_signs(download(found))
+            except OutOfMemoryError:
                 self.prepared = self.prepared._replace(image=submission.image())
-            return submission.pipeline.run(self.prepared.whole())
-
-        if self._submission and not self._collecting:
-            self._collecting = context.post(collect)
+                raise
+            self.prepared = self.prepared._replace(image=submission.image())
+        return submission.pipeline.run(self.prepared.whole())
 
     def abandon(self, context: Context) -> None:
         """Give back what `start` took. Does not wait."""
@@ -164,10 +189,15 @@ class Extraction:
         self.meet_cuda(context)
         if not self.prepared.octaves:
             return _nothing(self.prepared.config), 1
-        self._collect(context)
+        if self._submitting:
+            self._collecting = self._collecting or context.post(self._collect)
+            self._collecting.result()
+            if isinstance(self._found, OutOfMemoryError):
+                return run_tiled(context, self.prepared, self._found)
+            if self._found:
+                return self._found, 1
+            self._submitting.result()  # raises what kept the image from the device
         try:
-            if self._collecting:
-                return self._collecting.result(), 1
             inputs = self.prepared.whole()
             return context.call(lambda: context.resident(Pipeline).run(inputs)), 1
         except OutOfMemoryError as error:
