@@ -1,6 +1,7 @@
 """Feature files: each format's conventions and layout, and what damage does."""
 
 import dataclasses
+import io
 import json
 import math
 import os
@@ -85,6 +86,13 @@ def test_version_1_file_still_opens():
 @pytest.mark.parametrize("features", [STORED, STORED[:0], ONE])
 def test_npz_keeps_everything(tmp_path, features):
     assert_identical(load(saved(tmp_path, features, "npz")), features)
+
+
+@pytest.mark.parametrize("features", [STORED, STORED[:0], random_features(3000)])
+def test_npz_is_what_numpy_would_write(features):
+    ours, theirs = npz.encode(features, "a stamp"), io.BytesIO()
+    np.savez(theirs, **np.load(io.BytesIO(ours)))
+    assert ours == theirs.getvalue()
 
 
 def test_npz_has_every_field_and_no_pickle(tmp_path):

@@ -13,8 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+from zipfile import ZipFile
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from siftgpu.features import Features
@@ -77,10 +79,22 @@ def encode(features: Features, stamp: str | None = None) -> bytes:
     members["metadata"] = json.dumps(metadata, default=lambda number: number.item())
     if stamp is not None:
         members["stamp"] = json.dumps(stamp)
-    # On a file, each of its fifty seeks and writes would queue for Python's lock.
-    archive = io.BytesIO()
-    np.savez(archive, version=np.int32(VERSION), **members)
-    return archive.getvalue()
+    return _archive({"version": np.int32(VERSION), **members})
+
+
+def _archive(members: dict[str, Any]) -> bytes:
+    """The bytes of `np.savez`, which copies each array once more while it holds Python's lock.
+
+    On a file, each of the fifty seeks and writes would queue for that lock.
+    """
+    stream = io.BytesIO()
+    with ZipFile(stream, "w") as archive:
+        for name, value in members.items():
+            array = np.asarray(value)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
+                member.write(array.data)
+    return stream.getvalue()
 
 
 def decode(data: bytes) -> Features:
