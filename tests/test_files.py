@@ -4,6 +4,7 @@ import hashlib
 import os
 
 import pytest
+import xxhash
 
 from siftgpu.collection.sources import Source
 from siftgpu.collection.stamps import Stamp
@@ -33,7 +34,7 @@ def test_a_file_that_grew_since_its_stamp_gets_no_digest(tmp_path):
     (path := tmp_path / "a.jpg").write_bytes(b"half")
     source = Source(path, path.name)
     stamp = Stamp.take(source, "")
-    assert stamp.with_digests(source).digests == [files.file_digest(path)]
+    assert stamp.with_digests(source).digests == [f"xxh3:{xxhash.xxh3_128_hexdigest(b'half')}"]
     path.write_bytes(b"half and half")
     assert stamp.with_digests(source).digests is None
 

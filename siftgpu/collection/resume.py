@@ -81,7 +81,7 @@ def _compared(output: Output, sources: Sequence[Source], config: Config) -> Iter
     recipe, released = config.fingerprint(), ReleasedStamps(config)
 
     def by_content(source: Source, now: Stamp, before: Stamp | None) -> _Compared:
-        now = now.with_digests(source)
+        now = now.with_digests(source, before)
         return source, now, before is None or (bool(now.digests) and now.digests == before.digests)
 
     with OrderedQueue[_Compared](_HASHERS, "siftgpu-compare") as queue:

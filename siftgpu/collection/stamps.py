@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from xxhash import xxh3_128
 
 from siftgpu.collection.sources import Source
 from siftgpu.config import Config, as_released
 from siftgpu.errors import FileError
 from siftgpu.host.files import file_digest
 
+# SHA-256 of a JPEG file takes up to a fifth as long as decoding it. It has no prefix.
+_XXH3 = "xxh3:"
 # The options that the first release hashed into its stamps.
 _RELEASED_OPTIONS = (
     *("preset", "max_features", "peak_threshold", "edge_threshold", "first_octave", "octaves"),
@@ -30,6 +34,12 @@ def _files(source: Source) -> list[Path]:
     return [path for path in (source.path, source.mask) if path]
 
 
+def _digest(path: Path, size: int, like: str) -> str:
+    if like.startswith(_XXH3):
+        return _XXH3 + file_digest(path, size, xxh3_128)
+    return file_digest(path, size)
+
+
 @dataclass(frozen=True)
 class Stamp:
     """Equal states spare reading the files. Where they differ, as after a copy, contents decide."""
@@ -46,12 +56,16 @@ class Stamp:
         except OSError as error:
             raise FileError(f"cannot read {error.filename}: {error.strerror}") from error
 
-    def with_digests(self, source: Source) -> Stamp:
-        """They are left out if a file has changed since the stamp was taken, or is unreadable."""
+    def with_digests(self, source: Source, before: Stamp | None = None) -> Stamp:
+        """They are left out if a file has changed since the stamp was taken, or is unreadable.
+
+        They are of the same hash function as those `before`, so that the two can be compared.
+        """
+        like = before.digests[0] if before and before.digests else _XXH3
         try:
             sizes = zip(_files(source), (state[0] for state in self.states), strict=True)
             # A pipe, such as /dev/stdin, can be read only once. Its size is given as zero.
-            digests = self.digests or [file_digest(path, size) for path, size in sizes if size]
+            digests = self.digests or [_digest(path, size, like) for path, size in sizes if size]
             unchanged = [file_state(path) for path in _files(source)] == self.states
         except OSError:
             unchanged = False
@@ -59,7 +73,7 @@ class Stamp:
         return replace(self, digests=digests if whole else None)
 
     def text(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self))
 
     @classmethod
     def parse(cls, text: str) -> Stamp | None:

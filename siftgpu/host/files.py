@@ -10,11 +10,11 @@ import hashlib
 import io
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from siftgpu.errors import FileError
 
@@ -64,16 +64,18 @@ def unfinished_files(folder: Path) -> list[Path]:
     return list(folder.glob(".siftgpu-*.part"))
 
 
-def digest(stream: BinaryIO, size: int) -> str:
+def digest(stream: BinaryIO, size: int, kind: Callable[[], Any] = hashlib.sha256) -> str:
     """Of the next `size` bytes."""
-    hashed = hashlib.sha256()
+    hashed = kind()
     while size and (chunk := stream.read(min(size, _CHUNK_BYTES))):
         hashed.update(chunk)
         size -= len(chunk)
-    return hashed.hexdigest()[:32]
+    return str(hashed.hexdigest()[:32])
 
 
-def file_digest(path: Path, size: int | None = None) -> str:
+def file_digest(
+    path: Path, size: int | None = None, kind: Callable[[], Any] = hashlib.sha256
+) -> str:
     """Of a whole file. A caller that has its size spares asking for that."""
     with path.open("rb", buffering=0) as stream:
-        return digest(stream, path.stat().st_size if size is None else size)
+        return digest(stream, path.stat().st_size if size is None else size, kind)

@@ -12,7 +12,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -134,7 +133,7 @@ class FeatureFolder:
         return self._summaries.pop(source)
 
     def put(self, source: Source, stamp: Stamp, features: Features) -> Callable[[], None]:
-        path, summary = self.path(source), asdict(Summary.of(features))
+        path, summary = self.path(source), vars(Summary.of(features))
         receipt = {"stamp": stamp.text(), "format": self._format, "summary": summary}
         if path.parent not in self._made:
             make_folder(path.parent)
