@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from siftgpu.extraction import extractor
 from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.gl import discovery
 from siftgpu.gl.memory import Memory
@@ -52,6 +53,13 @@ def submissions(monkeypatch):
         Pipeline, "submit", lambda self, task: tasks.append(task) or submit(self, task)
     )
     return tasks
+
+
+@pytest.fixture(params=["copied", "awaited"])
+def either_handover(request, monkeypatch):
+    """A stream copies a small array, and waits until the device's thread has taken a large one."""
+    if request.param == "awaited":
+        monkeypatch.setattr(extractor, "_MOST_COPIED", 0)
 
 
 @pytest.fixture

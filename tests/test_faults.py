@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,8 +13,9 @@ import pytest
 
 import siftgpu
 from siftgpu import Sift
-from siftgpu.errors import ContextLostError, OutOfMemoryError
+from siftgpu.errors import ContextLostError, OutOfMemoryError, ShaderError
 from siftgpu.extraction import buffers
+from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.extraction.stages import recording
 from siftgpu.gl import api, memory, window
 from siftgpu.gl.commands import Commands
@@ -40,6 +41,7 @@ def in_one_array(frames):
 
 @pytest.mark.parametrize("share", [0, 0.5, 0.95])
 @pytest.mark.parametrize("failing", range(len(FRAMES)))
+@pytest.mark.usefixtures("either_handover")
 def test_a_pass_that_runs_out_of_memory_yields_no_other_frame(failing, share, device, monkeypatch):
     sift = Sift("classic", max_features=15)
     expected = [sift.extract(frame) for frame in FRAMES]
@@ -75,6 +77,7 @@ def test_a_silent_reset_does_not_return_the_image_before(fault, own_device, monk
 
 
 @pytest.mark.parametrize("max_memory", [1_000_000, None])
+@pytest.mark.usefixtures("either_handover")
 def test_an_image_that_cannot_be_tiled_is_one_error_in_a_stream(max_memory, device, monkeypatch):
     if max_memory is None:
         monkeypatch.setattr(device.call(lambda: device.resident(Memory)), "fixed_budget", 1_500_000)
@@ -88,6 +91,35 @@ def test_an_image_that_cannot_be_tiled_is_one_error_in_a_stream(max_memory, devi
     assert_same(next(results), first)
     with pytest.raises(OutOfMemoryError, match="200x150"):
         next(results)
+
+
+@pytest.mark.usefixtures("either_handover")
+def test_reused_arrays_are_tiled_amid_a_stream(device, monkeypatch):
+    frames = [STRIP, STRIP[::-1], STRIP[:, ::-1]]
+    expected = [SIFT.extract(frame) for frame in [FRAMES[0], *frames, FRAMES[1]]]
+    SIFT.close()
+    monkeypatch.setattr(device, "traits", replace(device.traits, max_texture_side=1000))
+    found = list(SIFT.extract_many(chain(FRAMES[:1], in_one_array(frames), FRAMES[1:2])))
+    assert [each.tiles > 1 for each in found] == [False, True, True, True, False]
+    for each, wanted in zip(found, expected, strict=True):
+        assert_same(each, wanted)
+
+
+@pytest.mark.usefixtures("either_handover")
+@pytest.mark.parametrize("failing", [0, 1, len(FRAMES) - 1])
+def test_a_failed_submission_ends_a_stream_and_keeps_no_storage(failing, device, monkeypatch):
+    empty, calls, submit = device.gl.allocated, count(), Pipeline.submit
+
+    def failing_submit(pipeline, inputs):
+        if next(calls) == failing:
+            raise ShaderError("it does not compile")
+        return submit(pipeline, inputs)
+
+    monkeypatch.setattr(Pipeline, "submit", failing_submit)
+    with pytest.raises(ShaderError, match="does not compile"):
+        list(SIFT.extract_many(iter(FRAMES)))
+    SIFT.close()
+    assert device.gl.allocated == empty
 
 
 def test_an_exception_that_is_not_ours_costs_no_context_and_no_stream(device):

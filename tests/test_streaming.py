@@ -1,5 +1,6 @@
 """`extract_many`."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import count, islice, repeat
@@ -10,6 +11,7 @@ import pytest
 import siftgpu
 from siftgpu import Sift
 from siftgpu.extraction import streaming
+from siftgpu.extraction.pipeline import Pipeline
 
 from .commands import save
 from .compare import assert_same
@@ -35,6 +37,7 @@ def paths(tmp_path):
 
 
 @pytest.mark.parametrize("max_memory", [None, 10**9])
+@pytest.mark.usefixtures("either_handover")
 def test_files_and_arrays_come_back_in_order(paths, max_memory):
     sift = Sift("classic", descriptors=False, max_memory=max_memory)
     images = [paths[3], str(paths[0]), IMAGES[4], IMAGES[1], paths[2], paths[0]]
@@ -54,6 +57,7 @@ def test_an_endless_input_is_read_lazily_and_only_so_far_ahead(paths, files, ahe
         assert done < len(taken) <= done + ahead
 
 
+@pytest.mark.usefixtures("either_handover")
 def test_a_producer_may_reuse_its_arrays(paths):
     frame, mask = np.empty_like(IMAGES[0]), np.empty(IMAGES[0].shape, bool)
 
@@ -67,7 +71,9 @@ def test_a_producer_may_reuse_its_arrays(paths):
     assert list(map(len, results)) == [len(expected(0)), 0] * 4
 
 
-def test_a_reused_array_survives_a_list_that_overflows(submissions):
+@pytest.mark.usefixtures("either_handover")
+def test_a_reused_array_survives_a_list_that_overflows(submissions, device):
+    device.call(lambda: device.resident(Pipeline)._densities.clear())
     dense = lattice(60, 36, 4)
     options = {"octaves": 1, "upright": True, "descriptors": False, "peak_threshold": 0.031}
     sift, frame = Sift("classic", **options), dense.copy()
@@ -81,6 +87,22 @@ def test_a_reused_array_survives_a_list_that_overflows(submissions):
     assert len(submissions) > 2
     assert_same(first, sift.extract(dense))
     assert len(second) == 0
+
+
+@pytest.mark.parametrize("files", [False, True])
+def test_the_next_input_is_fetched_while_the_device_is_busy(files, paths, device):
+    fetched, frame = threading.Event(), IMAGES[0].copy()
+
+    def inputs():
+        yield paths[0] if files else frame
+        frame[...] = 0
+        yield frame
+        fetched.set()
+
+    busy = device.post(lambda: fetched.wait(30))  # the limit only ends a deadlock
+    first, _ = SIFT.extract_many(inputs())
+    assert busy.result()
+    assert_same(first, expected(0))
 
 
 def test_a_bad_input_raises_in_its_turn_or_is_returned(paths, tmp_path):
@@ -121,6 +143,7 @@ def test_one_image_is_not_a_list(one):
         next(SIFT.extract_many(one))
 
 
+@pytest.mark.usefixtures("either_handover")
 def test_streams_may_interleave_and_stop_early(device):
     empty = device.gl.allocated
     first, second = SIFT.extract_many(IMAGES), SIFT.extract_many(IMAGES[::-1])

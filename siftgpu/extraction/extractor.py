@@ -153,8 +153,9 @@ class Extraction:
         with submission:
             try:
                 if found := submission.results():
-                    # On the caller's thread, NumPy would pass Python's lock to and fro.
-                    return with_signs(download(found))
+                    # NumPy gives up Python's lock. Among decoders this thread would queue for it,
+                    # and with arrays the caller's thread would pass it to and fro.
+                    return download(found) if self._from_file else with_signs(download(found))
             except OutOfMemoryError:
                 self.prepared = self.prepared._replace(image=submission.image())
                 raise
