@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ from siftgpu.collection.outputs.folder import FeatureFolder
 from siftgpu.collection.resume import fill
 from siftgpu.collection.sources import Source
 from siftgpu.config import make_config
-from siftgpu.formats import SUFFIXES
+from siftgpu.formats import SUFFIXES, npz
 from siftgpu.formats.summary import Summary
+from siftgpu.host.files import atomic_write
 from tests.commands import run, save, texture
 
 
@@ -176,11 +178,13 @@ def test_ctrl_c_keeps_what_is_done(extract, monkeypatch):
 
 
 def test_a_full_disk_stops_the_batch_and_leaves_nothing_partial(extract, monkeypatch):
-    def full(stream, **arrays):
-        stream.write(b"PK")
-        raise OSError(errno.ENOSPC, "No space left on device")
+    @contextmanager
+    def full(path):
+        with atomic_write(path) as stream:
+            yield stream
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", full)
+    monkeypatch.setattr(npz, "atomic_write", full)
     result = extract("in")
     assert (result.status, written()) == (1, [])
     assert result.errors == ["siftgpu: error: cannot write out/a.bmp.npz: No space left on device"]
