@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from siftgpu.extraction import extractor
 from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.gl import discovery
 from siftgpu.gl.memory import Memory
@@ -50,16 +49,11 @@ def submissions(monkeypatch):
     """The passes that the device has been given."""
     tasks, submit = [], Pipeline.submit
     monkeypatch.setattr(
-        Pipeline, "submit", lambda self, task: tasks.append(task) or submit(self, task)
+        Pipeline,
+        "submit",
+        lambda self, task, *rest: tasks.append(task) or submit(self, task, *rest),
     )
     return tasks
-
-
-@pytest.fixture(params=["copied", "awaited"])
-def either_handover(request, monkeypatch):
-    """A stream copies a small array, and waits until the device's thread has taken a large one."""
-    if request.param == "awaited":
-        monkeypatch.setattr(extractor, "_MOST_COPIED", 0)
 
 
 @pytest.fixture

@@ -41,7 +41,6 @@ def in_one_array(frames):
 
 @pytest.mark.parametrize("share", [0, 0.5, 0.95])
 @pytest.mark.parametrize("failing", range(len(FRAMES)))
-@pytest.mark.usefixtures("either_handover")
 def test_a_pass_that_runs_out_of_memory_yields_no_other_frame(failing, share, device, monkeypatch):
     sift = Sift("classic", max_features=15)
     expected = [sift.extract(frame) for frame in FRAMES]
@@ -77,7 +76,6 @@ def test_a_silent_reset_does_not_return_the_image_before(fault, own_device, monk
 
 
 @pytest.mark.parametrize("max_memory", [1_000_000, None])
-@pytest.mark.usefixtures("either_handover")
 def test_an_image_that_cannot_be_tiled_is_one_error_in_a_stream(max_memory, device, monkeypatch):
     if max_memory is None:
         monkeypatch.setattr(device.call(lambda: device.resident(Memory)), "fixed_budget", 1_500_000)
@@ -93,7 +91,6 @@ def test_an_image_that_cannot_be_tiled_is_one_error_in_a_stream(max_memory, devi
         next(results)
 
 
-@pytest.mark.usefixtures("either_handover")
 def test_reused_arrays_are_tiled_amid_a_stream(device, monkeypatch):
     frames = [STRIP, STRIP[::-1], STRIP[:, ::-1]]
     expected = [SIFT.extract(frame) for frame in [FRAMES[0], *frames, FRAMES[1]]]
@@ -105,15 +102,14 @@ def test_reused_arrays_are_tiled_amid_a_stream(device, monkeypatch):
         assert_same(each, wanted)
 
 
-@pytest.mark.usefixtures("either_handover")
 @pytest.mark.parametrize("failing", [0, 1, len(FRAMES) - 1])
 def test_a_failed_submission_ends_a_stream_and_keeps_no_storage(failing, device, monkeypatch):
     empty, calls, submit = device.gl.allocated, count(), Pipeline.submit
 
-    def failing_submit(pipeline, inputs):
+    def failing_submit(*arguments):
         if next(calls) == failing:
             raise ShaderError("it does not compile")
-        return submit(pipeline, inputs)
+        return submit(*arguments)
 
     monkeypatch.setattr(Pipeline, "submit", failing_submit)
     with pytest.raises(ShaderError, match="does not compile"):

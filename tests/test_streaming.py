@@ -12,6 +12,7 @@ import siftgpu
 from siftgpu import Sift
 from siftgpu.extraction import streaming
 from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.gl.commands import Commands
 
 from .commands import save
 from .compare import assert_same
@@ -37,7 +38,6 @@ def paths(tmp_path):
 
 
 @pytest.mark.parametrize("max_memory", [None, 10**9])
-@pytest.mark.usefixtures("either_handover")
 def test_files_and_arrays_come_back_in_order(paths, max_memory):
     sift = Sift("classic", descriptors=False, max_memory=max_memory)
     images = [paths[3], str(paths[0]), IMAGES[4], IMAGES[1], paths[2], paths[0]]
@@ -57,7 +57,6 @@ def test_an_endless_input_is_read_lazily_and_only_so_far_ahead(paths, files, ahe
         assert done < len(taken) <= done + ahead
 
 
-@pytest.mark.usefixtures("either_handover")
 def test_a_producer_may_reuse_its_arrays(paths):
     frame, mask = np.empty_like(IMAGES[0]), np.empty(IMAGES[0].shape, bool)
 
@@ -71,7 +70,6 @@ def test_a_producer_may_reuse_its_arrays(paths):
     assert list(map(len, results)) == [len(expected(0)), 0] * 4
 
 
-@pytest.mark.usefixtures("either_handover")
 def test_a_reused_array_survives_a_list_that_overflows(submissions, device):
     device.call(lambda: device.resident(Pipeline)._densities.clear())
     dense = lattice(60, 36, 4)
@@ -89,19 +87,31 @@ def test_a_reused_array_survives_a_list_that_overflows(submissions, device):
     assert len(second) == 0
 
 
-@pytest.mark.parametrize("files", [False, True])
-def test_the_next_input_is_fetched_while_the_device_is_busy(files, paths, device):
-    fetched, frame = threading.Event(), IMAGES[0].copy()
+def test_the_next_file_is_fetched_while_the_device_is_busy(paths, device):
+    fetched = threading.Event()
 
     def inputs():
-        yield paths[0] if files else frame
-        frame[...] = 0
-        yield frame
+        yield from paths[:1] * 3
         fetched.set()
 
     busy = device.post(lambda: fetched.wait(30))  # the limit only ends a deadlock
-    first, _ = SIFT.extract_many(inputs())
+    first, *_ = SIFT.extract_many(inputs())
     assert busy.result()
+    assert_same(first, expected(0))
+
+
+def test_the_next_array_is_fetched_before_the_device_is_started(monkeypatch):
+    fetched, frame, waits, run = threading.Event(), IMAGES[0].copy(), [], Commands.run
+
+    def inputs():
+        yield frame
+        frame[...] = 0
+        fetched.set()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Commands, "run", lambda self: waits.append(fetched.wait(30)) or run(self))
+        (first,) = SIFT.extract_many(inputs())
+    assert waits[0]
     assert_same(first, expected(0))
 
 
@@ -143,7 +153,6 @@ def test_one_image_is_not_a_list(one):
         next(SIFT.extract_many(one))
 
 
-@pytest.mark.usefixtures("either_handover")
 def test_streams_may_interleave_and_stop_early(device):
     empty = device.gl.allocated
     first, second = SIFT.extract_many(IMAGES), SIFT.extract_many(IMAGES[::-1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,10 @@ from siftgpu.extraction.prepared import PreparedImage
 from siftgpu.extraction.tiling import run_tiled
 from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
 from siftgpu.gl.context import Context
-from siftgpu.gl.thread import Posted
+from siftgpu.gl.thread import Posted, refuse_forked_child
 from siftgpu.host.exiting import delays_exit
 from siftgpu.images import ImageSource, read_input
 from siftgpu.images.image import Image, luma, strips
-
-_MOST_COPIED = 2_500_000  # bytes; copying fewer is quicker than waiting for the device's thread
 
 
 def _shrunk(image: Image, max_size: int | None) -> Image:
@@ -110,35 +109,27 @@ class Extraction:
         self.meet_cuda(context)
         if not self.prepared.octaves:
             return
-        waits = not self._own_pixels()
         inputs = self.prepared.whole()
+        taken: SimpleQueue[object] = SimpleQueue()  # told once the pixels have been copied
 
         def submit() -> None:
             try:
-                self._submission = context.resident(Pipeline).submit(inputs)
+                pipeline = context.resident(Pipeline)
+                self._submission = pipeline.submit(inputs, lambda: taken.put(None))
             except OutOfMemoryError as error:
                 self._found = error
-            if previous and not waits:
+            if previous:
                 previous._collect()
 
         self._submitting = context.post(submit)
         if previous:
-            previous._collecting = context.post(previous._collect) if waits else self._submitting
-        if waits:
-            self._submitting.result()
+            previous._collecting = self._submitting
+        if not self._from_file:
+            self._submitting.add_done_callback(taken.put)  # in case they never are
+            refuse_forked_child()
+            taken.get()
             if isinstance(self._found, OutOfMemoryError):
                 self._result = run_tiled(context, self.prepared, self._found)
-
-    def _own_pixels(self) -> bool:
-        """Whether the caller cannot change the pixels. A small array is copied to that end."""
-        image = self.prepared.image
-        if not isinstance(image.pixels, np.ndarray):
-            return False
-        if not self._from_file:
-            if image.pixels.nbytes > _MOST_COPIED:
-                return False
-            self.prepared = self.prepared._replace(image=replace(image, pixels=image.pixels.copy()))
-        return True
 
     def _collect(self) -> None:
         """On the device's thread. A lack of memory is kept, since it concerns this image alone."""

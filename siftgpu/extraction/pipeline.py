@@ -156,14 +156,16 @@ class Pipeline:
         seen = (1.25 * count / plan.searched_pixels for count in counts)
         self._densities[plan.config] = Density(*map(max, plan.density, seen))
 
-    def submit(self, inputs: PassInput) -> Submission:
-        """Copy the input's arrays and start the device on them, without waiting for it."""
+    def submit(self, inputs: PassInput, taken: Callable[[], None] | None = None) -> Submission:
+        """Copy the input's arrays, call `taken`, and start the device without waiting for it."""
         plan = self.plan(inputs)
         slot = self.buffers.reserve(plan)
         try:
             if plan not in slot.recorded:
                 slot.recorded[plan] = self._record(plan, slot)
             self._upload(inputs, plan, slot)
+            if taken:
+                taken()
             self.serial.value += 1
             slot.recorded[plan][0].run()
             return Submission(self, inputs, plan, slot)
