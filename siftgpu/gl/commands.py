@@ -140,6 +140,11 @@ class Commands:
         for function, arguments in self._calls:
             function(*arguments)
 
+    def start(self) -> None:
+        """Run them, and have the device begin at once."""
+        self.run()
+        self._gl.Flush()
+
     def profile(self) -> dict[str, float]:
         """Run with timer queries, and return the device's milliseconds by stage."""
         gl, ends = self._gl, [start for _, start in self._stages] + [len(self._calls)]

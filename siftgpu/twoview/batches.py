@@ -73,6 +73,7 @@ class _Recording:
     commands: Commands
     arrivals: Sequence[Arrival] = ()
     early: Commands | None = None  # before the arrivals
+    primed: bool = False  # whether `early` has already run for the next time
     lists: MatchLists | None = None
     verdicts: Verdicts | None = None
     arrays: Sequence[DeviceArray] = ()
@@ -192,7 +193,8 @@ class Batches:
         def upload(recording: _Recording) -> Callable[[], list[Outcome] | None]:
             assert recording.early
             self._serial.value = serial
-            recording.early.run()
+            if not recording.primed:
+                recording.early.run()
             _send(recording.arrivals, arriving)
             if recording.verdicts:
                 recording.verdicts.pose([each.problem or Problem(()) for each in requests], serial)
@@ -267,14 +269,20 @@ class Batches:
                 recording = record(Commands(self._context.gl), slot.scratch)
                 recording.commands.barrier(EVERYTHING)
                 slot.kept = key, slot.scratch.generation, recording
-            download = upload(slot.kept[2])
-            slot.kept[2].commands.run()
+            recording = slot.kept[2]
+            download = upload(recording)
+            recording.primed = False
+            recording.commands.run()
         except BaseException:
             slot.scratch.release()
             spare.append(slot)
             raise
         slot.scratch.pins = 1
-        return Flight(slot, Fence(self._context), doing, download)
+        flight = Flight(slot, Fence(self._context), doing, download)
+        if key is not None and recording.early:  # now, while the host would only wait
+            recording.early.start()
+            recording.primed = True
+        return flight
 
     def _arrivals(
         self,
