@@ -5,6 +5,8 @@ This module deals with the shell. It imports nothing slow, since Ctrl-C may come
 
 from __future__ import annotations
 
+import atexit
+import gc
 import glob
 import os
 import signal
@@ -21,8 +23,10 @@ INTERRUPTED = 130  # what a shell reports for Ctrl-C
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line. Returns 0 if done, 1 if an input or the device failed, 2 for misuse."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments is None and sys.platform == "win32":
-        words = [name for word in words for name in _expanded(word)]
+    if arguments is None:  # the process is ours
+        atexit.register(gc.freeze)  # or collecting the libraries' objects takes most of the exit
+        if sys.platform == "win32":
+            words = [name for word in words for name in _expanded(word)]
     with _standard_streams():
         try:
             with _interrupt_held():
