@@ -162,6 +162,23 @@ def test_work_goes_on_after_a_host_terminates_glfw(screen):
     assert run_python(code, SIFTGPU_DEVICE=None, **desktop) == "True True\n"
 
 
+def test_no_glx_context_is_current_between_calls(screen):
+    """Mesa survives the closing of a current context's display, but NVIDIA's driver does not."""
+    code = """
+    import ctypes
+    from siftgpu.gl import discovery, egl
+
+    egl.egl_devices = list
+    context = discovery.open_device(None)
+    current = ctypes.CDLL("libGLX.so.0").glXGetCurrentContext
+    current.restype = ctypes.c_void_p
+    for ask in (lambda f: context._thread.post(f).result(), context.call) * 2:
+        print(bool(ask(current)))
+    """
+    desktop = {"DISPLAY": screen, "XDG_SESSION_TYPE": "x11", "WAYLAND_DISPLAY": None}
+    assert run_python(code, SIFTGPU_DEVICE=None, **desktop).split() == ["False", "True"] * 2
+
+
 def report(patch, gl, code, when):
     """Have the driver report an error whenever `when()` holds."""
     real = gl.GetError

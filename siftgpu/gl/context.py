@@ -105,6 +105,7 @@ class Context:
         self._binding = Binding(loader) if self.backend == "egl" else None
         self.gl = api.Api(loader)
         self.traits = _read_traits(self.gl)
+        self._window = window.HiddenWindow() if self.backend == "glfw" else None
         self.gl.queues = not self.traits.software
         self.gl.checkpoint = self._checkpoint
         self._residents = {}
@@ -223,13 +224,11 @@ class Context:
                     self.lost = self.gl.lost = True
                 if self.lost:
                     self._open()
-                elif self.backend == "glfw":
-                    window.require_context()
+                if self._window:
+                    return self._window.run(lambda: self._do(work))
                 return self._do(work)
             except ContextLostError:
                 self.lost = self.gl.lost = True
-                if self.backend == "glfw":  # GLX crashes in releasing a closed display's context
-                    self._thread.renew()
                 raise
             finally:
                 self._kept = keep

@@ -60,7 +60,7 @@ class Posted(Future[T]):
 class Worker:
     """A thread that runs calls one at a time, in the order given.
 
-    Unlike a `ThreadPoolExecutor` it still serves while Python exits, and can change its thread.
+    Unlike a `ThreadPoolExecutor` it still serves while Python exits.
     """
 
     def __init__(self, name: str, chore: Callable[[], None] | None = None) -> None:
@@ -69,17 +69,9 @@ class Worker:
         self._unfinished: set[Posted[Any]] = set()
         self._running: Posted[Any] | None = None
         self._chore = chore
-        self._start(name)
-        atexit.register(self._drain)
-
-    def _start(self, name: str) -> None:
-        self._renewing = False
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
-
-    def renew(self) -> None:
-        """From within a call: have a new thread serve the calls after it."""
-        self._renewing = True
+        atexit.register(self._drain)
 
     def stop_if_abandoned(self) -> None:
         """From within a call."""
@@ -113,8 +105,6 @@ class Worker:
         while job := self._next_job():
             self._run(*job)
             del job  # which may hold the caller's image
-            if self._renewing:
-                return self._start(self._thread.name)
 
     def _run(self, posted: Posted[T], call: Callable[[], T]) -> None:
         """The thread counts as idle by the time that the result is seen."""

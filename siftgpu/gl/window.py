@@ -8,11 +8,13 @@ from __future__ import annotations
 import ctypes
 import platform
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from siftgpu.errors import ContextLostError, DeviceError
 from siftgpu.gl.api import Loader
 
+T = TypeVar("T")
+_LOST = "the OpenGL context was lost; the next call starts afresh"
 _REMOVE_MESSAGE = 1  # PM_REMOVE
 
 
@@ -54,10 +56,10 @@ def open_window(
     return window
 
 
-def require_context() -> None:
+def _require_window() -> None:
     """A host's `glfw.terminate` destroys the hidden window too, and using it then would crash."""
     if not _glfw().get_current_context():
-        raise ContextLostError("the OpenGL context was lost; the next call starts afresh")
+        raise ContextLostError(_LOST)
 
 
 def message_pump() -> Callable[[], None] | None:
@@ -81,9 +83,43 @@ def message_pump() -> Callable[[], None] | None:
 
 
 def _entry_point(name: str) -> int | None:
-    require_context()
+    _require_window()
     address: int | None = _glfw().get_proc_address(name)
     return address
+
+
+class HiddenWindow:
+    """Made on the thread where the hidden window's context is current.
+
+    Under GLX it stays current only while work runs. If the host's `glfw.terminate` closes the
+    display of a current context, NVIDIA's driver crashes, and Mesa's does on releasing it.
+    GLX itself releases it, so that glfw's record of it still tells whether the window exists.
+    """
+
+    def __init__(self) -> None:
+        self._make_current: Callable[..., int] | None = None
+        if _glfw().extension_supported("GLX_ARB_create_context"):
+            pointer = ctypes.c_void_p
+            self._display, self._drawable, self._context = (
+                ctypes.CFUNCTYPE(pointer)(_entry_point(f"glXGetCurrent{each}") or 0)()
+                for each in ("Display", "Drawable", "Context")
+            )
+            signature = ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, pointer)
+            self._make_current = signature(_entry_point("glXMakeCurrent") or 0)
+            self._make_current(self._display, None, None)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Do work with the context current."""
+        _require_window()
+        if not self._make_current:
+            return work()
+        if not self._make_current(self._display, self._drawable, self._context):
+            raise ContextLostError(_LOST)
+        try:
+            return work()
+        finally:
+            if _glfw().get_current_context():  # or GLX may have been unloaded meanwhile
+                self._make_current(self._display, None, None)
 
 
 def make_current() -> Loader:
