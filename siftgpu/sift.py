@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, Literal, Self, Unpack, overload
 
@@ -41,6 +42,11 @@ def _with_masks(images: Iterable[ImageSource], masks: Masks) -> Iterator[Input]:
         if mask is missing:
             raise ArgumentError("there are fewer masks than images")
         yield image, mask
+
+
+def _release(context: Context) -> None:
+    context.resident(Pipeline).buffers.release()
+    context.resident(Stacks).release()
 
 
 class Sift:
@@ -159,8 +165,7 @@ class Sift:
         """Free the GPU storage that is kept for the next image. Any `Sift` may still be used."""
         context, self._used = self._used, None
         if context:
-            context.free(lambda: context.resident(Pipeline).buffers.release())
-            context.free(lambda: context.resident(Stacks).release())
+            context.free(partial(_release, context))
 
     def __enter__(self) -> Self:
         return self

@@ -326,6 +326,18 @@ def test_the_call_after_ctrl_c_gives_the_right_bytes(kind, step, request, monkey
         assert_same(sift.extract(image), expected)
 
 
+def test_closing_after_a_stream_does_not_bring_the_context_to_the_callers_thread(
+    device, monkeypatch
+):
+    threads, do = [], device._do
+    with Sift(**DETECT) as sift:
+        list(sift.extract_many(iter([photo(40, 32)])))
+        monkeypatch.setattr(
+            device, "_do", lambda work: threads.append(device._thread.is_current) or do(work)
+        )
+    assert threads == [True]
+
+
 def test_finalizers_may_close_a_sift_amid_a_call_and_at_exit():
     output = run_python("""
         import signal, numpy as np, siftgpu
