@@ -141,6 +141,11 @@ def test_work_goes_on_after_a_host_terminates_its_display():
     assert run_python(HOST + code) == "<Matches: 8>\n<Matches: 5>\n"
 
 
+def run_on_desktop(code, screen):
+    desktop = {"DISPLAY": screen, "XDG_SESSION_TYPE": "x11", "WAYLAND_DISPLAY": None}
+    return run_python(code, SIFTGPU_DEVICE=None, **desktop)
+
+
 def test_work_goes_on_after_a_host_terminates_glfw(screen):
     code = """
     import glfw, numpy as np, siftgpu
@@ -158,8 +163,7 @@ def test_work_goes_on_after_a_host_terminates_glfw(screen):
             print(len(expected) > 0, np.array_equal(sift.extract(image).descriptors, expected))
         glfw.terminate()
     """
-    desktop = {"DISPLAY": screen, "XDG_SESSION_TYPE": "x11", "WAYLAND_DISPLAY": None}
-    assert run_python(code, SIFTGPU_DEVICE=None, **desktop) == "True True\n"
+    assert run_on_desktop(code, screen) == "True True\n"
 
 
 def test_no_glx_context_is_current_between_calls(screen):
@@ -175,8 +179,7 @@ def test_no_glx_context_is_current_between_calls(screen):
     for ask in (lambda f: context._thread.post(f).result(), context.call) * 2:
         print(bool(ask(current)))
     """
-    desktop = {"DISPLAY": screen, "XDG_SESSION_TYPE": "x11", "WAYLAND_DISPLAY": None}
-    assert run_python(code, SIFTGPU_DEVICE=None, **desktop).split() == ["False", "True"] * 2
+    assert run_on_desktop(code, screen).split() == ["False", "True"] * 2
 
 
 def report(patch, gl, code, when):

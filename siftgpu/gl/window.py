@@ -93,7 +93,7 @@ class HiddenWindow:
 
     Under GLX it stays current only while work runs. If the host's `glfw.terminate` closes the
     display of a current context, NVIDIA's driver crashes, and Mesa's does on releasing it.
-    GLX itself releases it, so that glfw's record of it still tells whether the window exists.
+    It is released through GLX, not glfw, so glfw's record still tells whether the window exists.
     """
 
     def __init__(self) -> None:
