@@ -2,7 +2,7 @@
 
 import math
 from importlib.resources import files
-from itertools import product
+from itertools import count, product
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from siftgpu.extraction import pipeline
 from siftgpu.extraction.atlas import Region, lay_out, octave_range
 from siftgpu.extraction.plan import Density, PassPlan
 from siftgpu.extraction.stages.recording import Recording
+from siftgpu.gl import api, program
 from siftgpu.shaderbag import ShaderBag
 
 from . import glsl
@@ -152,6 +153,29 @@ def test_a_compile_error_names_the_file_and_line(device, monkeypatch):
     assert "\n" not in str(error.value)
     with pytest.raises(ShaderError, match=r"outer\.comp:3: .*OUTER"):
         device.call(lambda: bag.program("outer", INNER=1))
+
+
+@pytest.mark.parametrize(
+    ("offered", "seconds", "requests"), [(True, 0.004, 0), (True, 0.1, 1), (False, 0.1, 0)]
+)
+def test_compiler_threads_start_only_after_a_miss_of_the_cache(
+    device, monkeypatch, offered, seconds, requests
+):
+    """They would add 0.15 s to the exit of a short process on NVIDIA's driver."""
+    asked, source = [], "#version 430\nlayout(local_size_x = 1) in;\nvoid main() {}"
+    monkeypatch.setattr(program, "thread_time", count(0, seconds).__next__)
+    monkeypatch.setattr(device.gl, "offers_compiler_threads", offered)
+    monkeypatch.setitem(vars(device.gl), "MaxShaderCompilerThreadsARB", asked.append)
+    for _ in range(3):
+        device.call(lambda: program.Program(device.gl, source).finish())
+    assert len(asked) == requests
+
+
+def test_opening_a_device_starts_no_compiler_threads(request, monkeypatch):
+    asked = []
+    monkeypatch.setattr(api.Api, "MaxShaderCompilerThreadsARB", asked.append, raising=False)
+    assert request.getfixturevalue("own_device").gl.offers_compiler_threads
+    assert not asked
 
 
 @pytest.mark.parametrize("place", ["0:2(17):", "0(2) :", "ERROR: 0:2:"])

@@ -61,8 +61,7 @@ def _read_traits(gl: api.Api) -> Traits:
         gl.reset_query = "GetGraphicsResetStatus"
     elif b"GL_ARB_robustness" in extensions:
         gl.reset_query = "GetGraphicsResetStatusARB"
-    if b"GL_ARB_parallel_shader_compile" in extensions:
-        gl.MaxShaderCompilerThreadsARB(0xFFFFFFFF)  # as many as the driver likes
+    gl.offers_compiler_threads = b"GL_ARB_parallel_shader_compile" in extensions
     return Traits(
         name=name,
         version=version,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator
+from time import thread_time
 from typing import NamedTuple
 
 from siftgpu.errors import ShaderError
@@ -21,6 +22,9 @@ _SETTERS = {
     for width, number in enumerate(numbers, 1)
 }
 
+# NVIDIA's driver takes under 4 ms for a program in its disk cache, and about 100 to compile one.
+_COMPILING_SECONDS = 0.025
+
 
 class Argument(NamedTuple):
     """A plain `uniform` of a scalar or vector type."""
@@ -30,18 +34,26 @@ class Argument(NamedTuple):
 
 
 class Program:
-    """Making one starts its build, which the driver may do on other threads. `finish` waits."""
+    """Making one starts its build, which the driver may do on other threads. `finish` waits.
+
+    Those threads can delay the exit, so they are asked for only once a program has been compiled
+    and not just read from the driver's cache.
+    """
 
     def __init__(self, gl: api.Api, source: str) -> None:
         self._gl, self.source = gl, source
         self.bindings: dict[str, int] = {}  # by each storage block's name in lower case
         self.arguments: dict[str, Argument] = {}  # those that the compiler has kept
+        start = thread_time()  # which leaves out waits for the GIL
         self._shader = gl.made(gl.CreateShader(api.COMPUTE_SHADER), "building a program")
         self.name = gl.CreateProgram()
         gl.ShaderSource(self._shader, 1, ctypes.byref(ctypes.c_char_p(source.encode())), None)
         gl.CompileShader(self._shader)
         gl.AttachShader(self.name, self._shader)
         gl.LinkProgram(self.name)
+        if gl.offers_compiler_threads and thread_time() - start > _COMPILING_SECONDS:
+            gl.MaxShaderCompilerThreadsARB(0xFFFFFFFF)  # as many as the driver likes
+            gl.offers_compiler_threads = False
 
     def finish(self) -> None:
         """Wait for the build. After a `ShaderError` the program is gone."""
