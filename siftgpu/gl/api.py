@@ -174,7 +174,7 @@ class Api:
         self.peak = 0  # the most that `allocated` has been
         self.errors = 0  # how many `check` has met
         self.reset_query: str | None = None  # the entry point that tells of a reset, if any
-        self.offers_compiler_threads = False  # until they have been asked for
+        self.offers_compiler_threads = False  # whether there are any that are yet to be asked for
         self.checkpoint: Callable[[], None] = lambda: None  # raises if the work is no longer wanted
 
     def __getattr__(self, name: str) -> Any:
