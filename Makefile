@@ -16,14 +16,14 @@ install = { echo "$(1) Installing with apt-get (elsewhere, install their like): 
 	&& $(SUDO) apt-get update -qq \
 	&& $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends $(2); }
 
-.PHONY: demo test test-colmap test-kornia test-lowest test-zink opengl screen
+.PHONY: demo test test-colmap test-kornia test-lowest test-zink opengl screen webgpu
 .NOTPARALLEL:
 
 demo: opengl
 	$(BIN)/siftgpu match samples/caliterra_a.jpg samples/caliterra_b.jpg --draw demo.jpg
 	@echo "The picture is demo.jpg."
 
-test: .venv/dev-installed opengl screen
+test: .venv/dev-installed opengl screen webgpu
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 # Our databases in COLMAP's own program. Set COLMAP to try one that you have.
@@ -59,6 +59,10 @@ test-zink: .venv/dev-installed opengl
 opengl: .venv/installed
 	@$(BIN)/siftgpu devices 2>/dev/null \
 	|| { $(call install,No OpenGL 4.3 was found.,$(MESA)) && $(BIN)/siftgpu devices; }
+
+webgpu: .venv/dev-installed
+	@{ command -v spirv-cross && SIFTGPU_DEVICE=webgpu $(BIN)/siftgpu devices; } >/dev/null 2>&1 \
+	|| $(call install,WebGPU's tests need two compilers and a Vulkan driver.,glslang-tools spirv-cross mesa-vulkan-drivers libvulkan1)
 
 screen:
 	@{ command -v Xvfb && command -v xdotool; } >/dev/null \

@@ -1,5 +1,6 @@
 // describe_patch.glsl: reading the image around a keypoint, in the keypoint's own frame.
 #include "extract_keypoint.glsl"
+#include "extract_levels.glsl"
 
 // An octave as seen from a keypoint's pixel.
 struct View {

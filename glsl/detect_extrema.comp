@@ -5,6 +5,7 @@
 // A candidate beats its 8 neighbours in the level and the 2 across levels. Few pixels do, and
 // detect_refine.comp compares those with the other 16. Of two equal neighbours the later one wins.
 #include "extract_bands.glsl"
+#include "extract_levels.glsl"
 #include "detect_threshold.glsl"
 
 layout(local_size_x = 16, local_size_y = 8) in;

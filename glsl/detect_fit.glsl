@@ -1,5 +1,5 @@
 // detect_fit.glsl: the quadratic that fits the DoG around a pixel (Lowe 2004, section 4).
-#include "extract_plan.glsl"
+#include "extract_levels.glsl"
 
 // The DoG around a pixel, as [x + 1][y + 1] in each of three levels.
 struct Cube {

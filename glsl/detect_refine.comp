@@ -54,10 +54,7 @@ bool is_next_octaves(Octave octave, ivec2 pixel, float polarity) {
     vec2 heights = vec2(-1e30);
     for (int corner = 0; corner < 4; ++corner) {
         ivec2 at = octave.corner + min((pixel & ~1) + 2 * ivec2(corner % 2, corner / 2), octave.size - 1);
-        vec3 levels = vec3(
-            texelFetch(gaussians, ivec3(at, LEVELS), 0).x,
-            texelFetch(gaussians, ivec3(at, LEVELS + 1), 0).x,
-            texelFetch(gaussians, ivec3(at, LEVELS + 2), 0).x);
+        vec3 levels = vec3(texel(at, LEVELS), texel(at, LEVELS + 1), texel(at, LEVELS + 2));
         heights = max(heights, polarity * (levels.yz - levels.xy));
     }
     return heights.y > heights.x;

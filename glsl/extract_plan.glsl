@@ -32,13 +32,6 @@ layout(std140, binding = 0) uniform Plan {
     float upright_angle;  // of the direction that is rightward when the photo is shown
 } plan;
 
-layout(binding = 0) uniform sampler2DArray gaussians;
-
-// Texels p, p + (1, 0), p + (0, 1) and p + (1, 1) of the texture.
-vec4 quad(vec2 p, int level) {
-    return textureGather(gaussians, vec3((p + 1.0) * plan.texel, level)).wzxy;
-}
-
 // Finds the tile with this index, counting through octaves [range.x, range.y). False past the last.
 // Never return from inside a `for`: NVIDIA's compiler still runs the loop's increment.
 bool find_tile(uint index, ivec2 range, uvec2 tile_size, out int octave, out ivec2 start) {

@@ -26,7 +26,7 @@ shared uint listed_rows[LISTED];
 int level_of(float error) {
     float u = error / (max_error * max_error);
     int level = min(OWN_LEVEL + int(floor(-log2(clamp(u, 1e-6, 1e6)))), LEVELS - 1);
-    return u <= exp2(float(OWN_LEVEL)) ? max(level, 0) : -1;
+    return is_at_most(u, exp2(float(OWN_LEVEL))) ? max(level, 0) : -1;
 }
 
 // Whether two matches lie in one place of the first image, and of the second.
@@ -120,8 +120,8 @@ void main() {
     for (uint i = thread; i < search.span.count; i += 256u) {
         vec4 points = points_of(correspondences[search.span.first + i]), centred = points - search.hartley.centre;
         float error = squared_error(model, normalised(points, by), by.scale);
-        errors[search.span.first + i] = error <= limit ? error : -1.0;
-        if (error <= limit) {
+        errors[search.span.first + i] = is_at_most(error, limit) ? error : -1.0;
+        if (is_at_most(error, limit)) {
             count_position(0u, points.xy), count_position(1u, points.zw);
             uint slot = atomicAdd(inliers, 1u);
             if (slot < LISTED) listed[slot] = points, listed_errors[slot] = error, listed_rows[slot] = i;

@@ -113,7 +113,7 @@ float steepness_for(float typical, float samples) {
 
 // (1 - u) / (1 + k u), where u is the squared error over its limit; 0 from u = 1 on.
 float match_score(float u, float k) {
-    return mix(0.0, (1.0 - u) / (1.0 + k * u), u < 1.0);
+    return mix(0.0, (1.0 - u) / (1.0 + k * u), is_less(u, 1.0));
 }
 
 // -d match_score / du. Least squares with these weights has the same stationary points as the score.

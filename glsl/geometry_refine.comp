@@ -91,7 +91,7 @@ void evaluate(Model model, Search search, float limit, float steepness) {
         Correspondence match = correspondences[row];
         vec4 points = normalised(points_of(match), by);
         float u = squared_error(model, points, by.scale) / limit, k = steepness / coarseness(match), share = shares[row];
-        if (u < 1.0) {
+        if (is_less(u, 1.0)) {
             for (int axis = 0; axis < (EPIPOLAR ? 1 : 2); ++axis)
                 add(sums, linearise(model, points, by.scale, axis), share * match_weight(u, k));
             sums.score += share * match_score(u, k), sums.inliers += share;
@@ -147,7 +147,7 @@ float focal_uncertainty(Model model, float k) {
     damped_step(model, 1e-9);
     float trace = 0.0, pivot = system[6][6];
     for (uint i = 0u; i < 9u; ++i) trace += normal_matrix(i, i);
-    return pivot > 1e-6 ? inversesqrt(pivot * trace / (1.0 + k)) : 1e9;
+    return is_less(1e-6, pivot) ? inversesqrt(pivot * trace / (1.0 + k)) : 1e9;
 }
 
 void main() {

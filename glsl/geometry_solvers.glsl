@@ -210,6 +210,6 @@ bool solve(out Model model) {
         depth_sum += dot(cross(a + b, translation), cross(a, b));
     }
     model = model_of_pose(rotation, depth_sum < 0.0 ? -translation : translation, focal);
-    return largest < 1e-4;
+    return is_less(largest, 1e-4);
 }
 #endif

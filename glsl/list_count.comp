@@ -7,7 +7,6 @@
 #include "list_histopyramid.glsl"
 #include "extract_plan.glsl"
 
-layout(local_size_x = 256) in;
 uniform uint leaf_words;
 
 void publish(uint total) {
@@ -19,10 +18,12 @@ void publish(uint total) {
 #endif
 }
 
-void main() {
-    uint thread = gl_LocalInvocationIndex, block = group_index();
-    uint words = FEATURES == 1 ? min(state.candidate_count, leaf_words) : leaf_words;
-    uint count = (words + BLOCK_LEAVES - 1u) / BLOCK_LEAVES, sum = 0u;
+uint words_in_use() {
+    return FEATURES == 1 ? min(state.candidate_count, leaf_words) : leaf_words;
+}
+
+void each_group() {
+    uint thread = gl_LocalInvocationIndex, block = group_index(), words = words_in_use(), sum = 0u;
     for (uint i = 0u; i < 4u; ++i) {
         uint first = (block * 256u + thread) * 16u + 4u * i;
         if (first < words) {
@@ -32,14 +33,15 @@ void main() {
         }
     }
     sum = running_sum(sum);
-    if (block < count) blocks[block].nodes[thread] = sum;
-    if (!last_to_finish()) return;
+    if (block * BLOCK_LEAVES < words) blocks[block].nodes[thread] = sum;
+}
 
-    uint share = (count + 255u) / 256u, first = thread * share, end = min(first + share, count);
-    sum = 0u;
-    for (block = first; block < end; ++block) sum += blocks[block].nodes[255];
+void last_group() {
+    uint thread = gl_LocalInvocationIndex, count = (words_in_use() + BLOCK_LEAVES - 1u) / BLOCK_LEAVES;
+    uint share = (count + 255u) / 256u, first = thread * share, end = min(first + share, count), sum = 0u;
+    for (uint block = first; block < end; ++block) sum += blocks[block].nodes[255];
     sum = running_sum(sum) - sum;
-    for (block = first; block < end; ++block) {
+    for (uint block = first; block < end; ++block) {
         sum += blocks[block].nodes[255];
         blocks[block].through = sum;
     }

@@ -1,9 +1,13 @@
 // list_last_group.glsl: lets a dispatch end with a step that needs the results of all its groups.
-// The groups must have 256 threads.
+// The program defines each_group() and last_group() in place of main(). Groups have 256 threads.
 #include "extract_state.glsl"
 
+layout(local_size_x = 256) in;
+
+void each_group();
+void last_group();
+
 shared uint addends[256], sixteens[16];
-shared bool finished_last;
 
 // The sum of `value` over the threads up to and including this one.
 uint running_sum(uint value) {
@@ -18,6 +22,9 @@ uint running_sum(uint value) {
     return sum;
 }
 
+#if COHERENT_GROUPS
+shared bool finished_last;
+
 // True in one group only, which then sees what all the others wrote to coherent buffers.
 bool last_to_finish() {
     memoryBarrierBuffer();
@@ -31,3 +38,17 @@ bool last_to_finish() {
     barrier();
     return finished_last;
 }
+
+void main() {
+    each_group();
+    if (last_to_finish()) last_group();
+}
+
+#else
+uniform bool finishing;  // the back end sees this name, and dispatches one more group with it set
+
+void main() {
+    if (finishing) last_group();
+    else each_group();
+}
+#endif

@@ -8,7 +8,6 @@
 #include "list_last_group.glsl"
 #include "extract_keypoint.glsl"
 
-layout(local_size_x = 256) in;
 layout(std430, binding = 5) coherent buffer FeatureBits { uint feature_bits[]; };
 layout(std430, binding = 6) coherent buffer BoundaryBin { uvec2 boundary_bin[]; };  // sort keys
 
@@ -21,7 +20,7 @@ const uint BIN_SHIFT = 19u;  // leaves the top 12 bits of a positive float
 #if !SETTLE
 shared uint counts[SCORE_BINS];
 
-void main() {
+void each_group() {
     uint thread = gl_LocalInvocationIndex;
     for (uint c = thread; c < SCORE_BINS; c += 256u) counts[c] = 0u;
     barrier();
@@ -33,8 +32,10 @@ void main() {
     barrier();
     for (uint c = thread; c < SCORE_BINS; c += 256u)
         if (counts[c] > 0u) atomicAdd(state.bin_counts[c], counts[c]);
-    if (!last_to_finish()) return;
+}
 
+void last_group() {
+    uint thread = gl_LocalInvocationIndex;
     for (uint c = thread; c < SCORE_BINS; c += 256u) counts[c] = state.bin_counts[c];
     for (uint c = thread; c < SCORE_BINS; c += 256u) state.bin_counts[c] = 0u;
     barrier();
@@ -81,7 +82,7 @@ uvec2 find_least(uint count, uint quota) {
     return least;
 }
 
-void main() {
+void each_group() {
     uint cut = state.cut;
     FOR_EACH_KEYPOINT(i) {
         uvec4 bits = floatBitsToUint(keypoints[i].scores), bins = bits >> BIN_SHIFT;
@@ -93,8 +94,9 @@ void main() {
         EACH_PEAK(SORT)
         feature_bits[candidate] = i << 4 | kept;
     }
-    if (!last_to_finish()) return;
+}
 
+void last_group() {
     uint count = state.boundary_count;
     uvec2 least = find_least(count, state.cut_quota);
     for (uint i = gl_LocalInvocationIndex; i < count; i += 256u) {

@@ -39,10 +39,10 @@ vec4 offset_of(uint row) {
 }
 
 bool is_neighbour(uint row, vec4 offset) {
-    if (!(max(dot(offset.xy, offset.xy), dot(offset.zw, offset.zw)) < 1.0)) return false;
+    if (!is_less(max(dot(offset.xy, offset.xy), dot(offset.zw, offset.zw)), 1.0)) return false;
     vec2 similarity = details[header.first + row].similarity;
     float scale = length(similarity), seed_scale = length(seed_similarity);
-    return dot(similarity, seed_similarity) > cos(MAX_ROTATION) * scale * seed_scale
+    return is_less(cos(MAX_ROTATION) * scale * seed_scale, dot(similarity, seed_similarity))
         && max(scale, seed_scale) < MAX_SCALE_RATIO * min(scale, seed_scale);
 }
 
@@ -55,7 +55,7 @@ float squared_residual(mat2 map, vec4 offset) {
 bool is_plausible(mat2 map) {
     float area = determinant(map), sum = dot(vec4(map), vec4(map));
     float longer = 0.5 * (sum + sqrt(max(sum * sum - 4.0 * area * area, 0.0)));  // singular value, squared
-    return area > 0.0 && longer < MAX_STRETCH * MAX_STRETCH * min(1.0, area * area);
+    return is_less(0.0, area) && is_less(longer, MAX_STRETCH * MAX_STRETCH * min(1.0, area * area));
 }
 
 // Counts the neighbours that fit the map, within the widest of LIMITS for which they are significant.

@@ -57,7 +57,8 @@ void offer_seed(uint row, vec2 xy, float ratio) {
 // Whether nearest / second < ratio_squared. Multiplied out in 64 bits, so it is exact.
 bool passes_ratio(uint nearest, uint second) {
     uvec2 high, low;
-    umulExtended(uvec2(nearest, second), ratio_squared.yx, high, low);
+    umulExtended(nearest, ratio_squared.y, high.x, low.x);
+    umulExtended(second, ratio_squared.x, high.y, low.y);
     return second == NONE || high.x < high.y || high.x == high.y && low.x < low.y;
 }
 
@@ -70,18 +71,19 @@ vec2 similarity_between(vec4 from, vec4 to) {
 void main() {
     uint own_row = GROUP * 256u + gl_LocalInvocationIndex, row = PAIR.top + own_row;
     if (own_row >= PAIR.row_count) return;
-    uvec4 keys = rows[row];
-    uint nearest = keys.x >> 9, second = keys.w >> 9;
+    RowKeys keys = rows[row];
+    uint nearest = keys.low >> 9, second = keys.second >> 9;
     bool candidate = nearest < second && nearest <= most_squared_distance;
-    uint column = candidate ? keys.x & 511u | (keys.y & 511u) << 9 | (keys.z & 511u) << 18 : 0u;
+    uint column = candidate ? keys.low & 511u | (keys.middle & 511u) << 9 | (keys.high & 511u) << 18 : 0u;
     if (cross_check) {
-        uvec2 column_best = columns[PAIR.left + column] >> 9;
+        ColumnKeys rivals = columns[PAIR.left + column];
+        uvec2 column_best = uvec2(rivals.nearest, rivals.second) >> 9;
         candidate = candidate && column_best.x == nearest && nearest < column_best.y;
         second = min(second, column_best.y);
     }
 #if WITH_KEYPOINTS
     MatchKeypoint a = first_keypoints[row], b = second_keypoints[PAIR.left + column];
-    candidate = candidate && distance(a.xy, b.xy) > stationary;
+    candidate = candidate && is_less(stationary, distance(a.xy, b.xy));
     float ratio = float(nearest) / float(max(second, 1u));
     points[row] = candidate ? vec4(a.xy, b.xy) : vec4(NOWHERE);
     details[row] = Detail(vec2(a.scale, b.scale), similarity_between(a.frame, b.frame), ratio);

@@ -35,10 +35,10 @@ uint allowed_rows(uint from, vec2 xy, float own_limit) {
         vec4 row = mapped[from + i];
 #if EPIPOLAR
         float residual = row.x * xy.x + (row.y * xy.y + row.z);
-        bits |= residual * residual - own_limit < row.w ? 1u << i : 0u;
+        bits |= is_less(residual * residual - own_limit, row.w) ? 1u << i : 0u;
 #else
         vec2 residual = row.xy - xy * row.z;
-        bits |= dot(residual, residual) < row.w ? 1u << i : 0u;
+        bits |= is_less(dot(residual, residual), row.w) ? 1u << i : 0u;
 #endif
     }
     return bits;

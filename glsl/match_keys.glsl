@@ -9,22 +9,26 @@
 const uint NO_KEY = 0xFFFFFFFFu;
 const uint NONE = NO_KEY >> 9;  // the distance to a neighbour that does not exist
 
+// Not vectors, since WebGPU has no atomics on their components.
+struct RowKeys { uint low, middle, high, second; };  // three of the nearest, by their third of its index
+struct ColumnKeys { uint nearest, second; };
+
 #if !BY_TILE
-layout(std430, binding = 2) buffer Rows { uvec4 rows[]; };        // three keys of the nearest, one of the second
-layout(std430, binding = 3) buffer Columns { uvec2 columns[]; };  // nearest, second
+layout(std430, binding = 2) buffer Rows { RowKeys rows[]; };
+layout(std430, binding = 3) buffer Columns { ColumnKeys columns[]; };
 
 // `distance` is a key without its index.
 void merge_row(uint row, uint column, uint distance, uint second) {
-    uint key = distance | column & 511u, before = atomicMin(rows[row].x, key);
-    atomicMin(rows[row].w, min(max(before, key), second));
+    uint key = distance | column & 511u, before = atomicMin(rows[row].low, key);
+    atomicMin(rows[row].second, min(max(before, key), second));
     if (key < before) {
-        atomicMin(rows[row].y, distance | column >> 9 & 511u);
-        atomicMin(rows[row].z, distance | column >> 18);
+        atomicMin(rows[row].middle, distance | column >> 9 & 511u);
+        atomicMin(rows[row].high, distance | column >> 18);
     }
 }
 
 void merge_column(uint column, uvec2 best) {
-    uint before = atomicMin(columns[column].x, best.x);
-    atomicMin(columns[column].y, min(max(before, best.x), best.y));
+    uint before = atomicMin(columns[column].nearest, best.x);
+    atomicMin(columns[column].second, min(max(before, best.x), best.y));
 }
 #endif

@@ -6,12 +6,12 @@
 // Rows are filtered from the texture into shared memory, and columns from there. Each thread makes
 // a run of outputs from one read of their inputs. Every output sums its taps in the same order, so
 // its value does not depend on where tiles begin.
+#define WRITES_LEVELS
 #include "extract_bands.glsl"
-#include "extract_plan.glsl"
+#include "extract_levels.glsl"
 #include "pyramid_batch.glsl"
 
 layout(local_size_x = THREADS) in;
-layout(r32f, binding = 0) writeonly uniform image2DArray target;
 uniform ivec2 octave_range;  // the first, and the one after the last
 uniform ivec2 layers;        // the one that is read, and the one that is written
 
@@ -58,7 +58,7 @@ void filter_columns(uint task, int top, int height, ivec2 start, Octave octave) 
     const int last = INPUTS(RUN_HEIGHT) - 1;
     int first = place.y / UP * DOWN, low = -top - first, high = low + height - 1;
     int inside = start.x + place.x < octave.size.x ? octave.size.y - start.y - place.y : 0;
-    ivec3 to = ivec3(octave.corner + start + place, OWN_LAYER(layers.y));
+    ivec2 to = octave.corner + start + place;
     float window[last + 1];
 #define READ_ROW(i) window[i] = rows[first + i][place.x];
     EACH_ROW(READ_ROW)
@@ -66,7 +66,7 @@ void filter_columns(uint task, int top, int height, ivec2 start, Octave octave) 
 #define Sum float
 #define MAKE_ROW(number) { \
     FILTER(number) \
-    if (j < inside) imageStore(target, to + ivec3(0, j, 0), vec4(sum)); }
+    if (j < inside) store_texel(to + ivec2(0, j), OWN_LAYER(layers.y), sum); }
     EACH_OUTPUT_ROW(MAKE_ROW)
 }
 

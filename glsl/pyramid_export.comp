@@ -4,7 +4,7 @@
 // Writes:   level[], row by row; the header's serial number.
 #include "extract_bands.glsl"
 #include "extract_header.glsl"
-#include "extract_plan.glsl"
+#include "extract_levels.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) writeonly buffer Level { float level[]; };
@@ -16,5 +16,5 @@ void main() {
     if (index == 0) header.serial = serial;
     if (index >= size.x * size.y) return;
     ivec2 pixel = ivec2(index % size.x, index / size.x);
-    level[index] = texelFetch(gaussians, ivec3(corner + pixel, layer), 0).x;
+    level[index] = texel(corner + pixel, layer);
 }

@@ -3,13 +3,13 @@
 // Reads:    pixels[], rows packed without padding; CHANNELS samples of SAMPLE_BYTES each.
 // Writes:   `layer`, at the texture's corner.
 // The pixels may lie in host memory, so each word is read once, by neighbouring threads.
+#define WRITES_LEVELS
 #include "extract_bands.glsl"
-#include "extract_plan.glsl"
+#include "extract_levels.glsl"
 #include "pyramid_batch.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer Pixels { uvec4 pixels[]; };
-layout(r32f, binding = 0) writeonly uniform image2DArray target;
 uniform int layer;
 
 const uint VECTORS = 64u * uint(CHANNELS * SAMPLE_BYTES);
@@ -43,7 +43,7 @@ void main() {
         grey += plan.luma.z * read_sample(from + 2u);
 #endif
         uint width = uint(plan.source_size.x);
-        ivec3 place = ivec3((first + i) % width, (first + i) / width, OWN_LAYER(layer));
-        imageStore(target, place, vec4(clamp(grey, plan.luma_range.x, plan.luma_range.y)));
+        ivec2 place = ivec2((first + i) % width, (first + i) / width);
+        store_texel(place, OWN_LAYER(layer), clamp(grey, plan.luma_range.x, plan.luma_range.y));
     }
 }

@@ -34,7 +34,7 @@ float render(vec2 pixel) {
     vec3 p = vec3(pixel, 1);
     float depth = dot(to_w, p);
     vec2 centre = vec2(dot(to_x, p), dot(to_y, p)) / depth;
-    if (!(depth > 0.0 && all(lessThan(abs(2.0 * centre + 1.0 - vec2(source_size)), vec2(source_size))))) return background;
+    if (!(is_less(0.0, depth) && all(lessThan(abs(2.0 * centre + 1.0 - vec2(source_size)), vec2(source_size))))) return background;
 
     // The ellipse's axes are the eigenvectors of J J', and its eigenvalues are s^2.
     vec2 of_x = (to_x.xy - centre.x * to_w.xy) / depth, of_y = (to_y.xy - centre.y * to_w.xy) / depth;

@@ -1,6 +1,9 @@
 """Fixtures that the tests of the core share."""
 
+import os
 import subprocess
+import sys
+import tempfile
 
 import pytest
 
@@ -10,6 +13,15 @@ from tests.support import barriers
 
 pytest.register_assert_rewrite("tests.support.compare", "tests.support.processes")
 barriers.watch_all_contexts()
+
+ON_WEBGPU = sys.platform == "darwin" or os.environ.get("SIFTGPU_DEVICE") == "webgpu"
+os.environ.setdefault("SIFTGPU_WEBGPU", "0")  # or each new process would look for a GPU there too
+os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Mesa's Vulkan complains without
+
+
+def pytest_runtest_setup(item):
+    if ON_WEBGPU and item.get_closest_marker("opengl"):
+        pytest.skip("about OpenGL or CUDA, and the device is WebGPU's")
 
 
 @pytest.fixture(autouse=True)

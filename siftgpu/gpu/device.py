@@ -12,7 +12,7 @@ from siftgpu.errors import ContextLostError, DeviceError, SiftError
 from siftgpu.gpu.commands import Commands, Step
 from siftgpu.gpu.memory import Memory
 from siftgpu.gpu.queue import Queue, Submission
-from siftgpu.gpu.shaders import Kernel, Program, ShaderBag
+from siftgpu.gpu.shaders import Kernel, Origin, Program, ShaderBag
 from siftgpu.gpu.storage import Buffer, Texture
 from siftgpu.gpu.thread import DeviceThread, Posted, is_forked_child, refuse_forked_child
 from siftgpu.host.exiting import delays_exit, end_daemon_thread
@@ -68,8 +68,12 @@ class Device(ABC):
     def texture(self, width: int, height: int, layers: int) -> Texture: ...
 
     @abstractmethod
+    def source(self, kernel: Kernel) -> tuple[str, list[Origin]]:
+        """Return a program's text with this back end's prelude, and where each line comes from."""
+
+    @abstractmethod
     def program(self, source: str) -> Program:
-        """Start to build a compute program from GLSL."""
+        """Start to build a compute program from its text."""
 
     @abstractmethod
     def encode(self, steps: Sequence[Step], programs: Mapping[Kernel, Any]) -> Callable[[], None]:

@@ -13,20 +13,21 @@ from numbers import Integral
 
 from siftgpu.errors import ArgumentError, DeviceError, SoftwareRendererWarning
 from siftgpu.gpu import device as interface
+from siftgpu.gpu import webgpu
 from siftgpu.gpu.gl import egl, visibility, window
-from siftgpu.gpu.gl.api import Loader
 from siftgpu.gpu.gl.device import GlDevice
 from siftgpu.gpu.thread import claim_process
+from siftgpu.gpu.webgpu import Adapter
 
 _ADVICE = {
-    "darwin": "macOS stops at OpenGL 4.1, which has no compute shaders: use a Linux container.",
     "win32": "Install the GPU vendor's driver.",
     "linux": "Install the GPU vendor's driver, or Mesa (Debian and Ubuntu: apt install libegl1 "
     "libopengl0 libegl-mesa0 libgl1-mesa-dri). An NVIDIA container needs libegl1, libopengl0 and "
-    "NVIDIA_DRIVER_CAPABILITIES=graphics,compute,utility. On macOS, use a Linux container.",
+    "NVIDIA_DRIVER_CAPABILITIES=graphics,compute,utility.",
 }
 _CONTAINER = "In an NVIDIA container, set NVIDIA_DRIVER_CAPABILITIES=graphics,compute,utility"
 _HIDDEN = "NVIDIA's GPUs"  # among the failures, if the user's variable hides any
+_WEBGPU = "webgpu"
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,21 @@ class Device:
 
     index: int
     name: str
-    backend: str  # "egl" or "glfw"
+    backend: str  # "egl", "glfw" or "webgpu"
     software: bool
     version: str
+
+
+def _webgpu_only() -> bool:
+    return sys.platform == "darwin" or os.environ.get("SIFTGPU_DEVICE", "").lower() == _WEBGPU
+
+
+def _first_with_any(*ways: Iterator[interface.Device]) -> Iterator[interface.Device]:
+    for way in ways:
+        if first := next(way, None):
+            yield first
+            yield from way
+            return
 
 
 class Finder:
@@ -50,19 +63,22 @@ class Finder:
         self.chosen: dict[int | str | None, interface.Device] = {}  # by what was asked for
 
     def usable(self) -> Iterator[interface.Device]:
-        """Yield the GPUs through EGL or, failing that, through a window; then software."""
-        headless = False
-        for device in self._open_egl(lambda each: not each.software):
-            headless = True
-            yield device
-        if not (headless or _HIDDEN in self.failures):  # a window might open on a hidden GPU
-            yield from self._open("a glfw window", "glfw", window.make_current)
-        yield from self._open_egl(lambda each: each.software)
+        """Yield the GPUs through EGL, or else a window, or else WebGPU; then software."""
+        if _webgpu_only():
+            yield from self._open_webgpu(lambda each: True)
+            return
+        egl_gpus = self._open_egl(lambda each: not each.software)
+        yield from _first_with_any(
+            egl_gpus, self._open_window(), self._open_unasked(software=False)
+        )
+        yield from self._software()
 
     def matching(self, wanted: int | str | None) -> Iterator[interface.Device]:
         text = "" if wanted is None else str(wanted).lower()
-        if text == "software":
-            yield from self._open_egl(lambda each: each.software)
+        if text == _WEBGPU:
+            yield from self._open_webgpu(lambda each: True)
+        elif text == "software":
+            yield from self._software()
         elif text.startswith("cuda:"):
             yield from self._open_egl(lambda each: text == f"cuda:{each.cuda_index()}")
         else:
@@ -71,6 +87,47 @@ class Finder:
             for index, device in enumerate(self.usable()):
                 if int(text) == index if is_index else text in device.name.lower():
                     yield device
+
+    def _software(self) -> Iterator[interface.Device]:
+        if _webgpu_only():
+            return self._open_webgpu(lambda each: each.software)
+        return _first_with_any(
+            self._open_egl(lambda each: each.software), self._open_unasked(software=True)
+        )
+
+    @cached_property
+    def _adapters(self) -> list[Adapter]:
+        try:
+            found = webgpu.adapters()
+        except DeviceError as error:
+            self.failures["WebGPU"] = str(error)
+            return []
+        if all(adapter.software for adapter in found):
+            self.failures["WebGPU"] = "it lists no GPU"
+        return found
+
+    def _open_webgpu(self, wanted: Callable[[Adapter], bool]) -> Iterator[interface.Device]:
+        for number, each in enumerate(self._adapters):
+            if wanted(each):
+                yield from self._open(f"WebGPU adapter {number}", each.open)
+
+    def _open_unasked(self, *, software: bool) -> Iterator[interface.Device]:
+        """Yield WebGPU's devices in place of OpenGL's.
+
+        It cannot tell NVIDIA's GPUs apart, so it leaves them alone if the user has named some.
+        """
+        if os.environ.get("SIFTGPU_WEBGPU") == "0":
+            return
+        named = visibility.VARIABLE in os.environ and sys.platform == "linux"
+        yield from self._open_webgpu(
+            lambda each: each.software == software and not (named and each.is_nvidia)
+        )
+
+    def _open_window(self) -> Iterator[interface.Device]:
+        if _HIDDEN not in self.failures:  # a window might open on a hidden GPU
+            yield from self._open(
+                "a glfw window", partial(self._open_gl, "glfw", window.make_current)
+            )
 
     @cached_property
     def _egl_devices(self) -> list[egl.EglDevice]:
@@ -91,14 +148,13 @@ class Finder:
 
     def _open_egl(self, wanted: Callable[[egl.EglDevice], bool]) -> Iterator[interface.Device]:
         for each in filter(wanted, self._egl_devices):
-            yield from self._open(f"EGL device {each.number}", "egl", each.make_current)
+            opener = partial(self._open_gl, "egl", each.make_current)
+            yield from self._open(f"EGL device {each.number}", opener)
 
-    def _open(
-        self, label: str, backend: str, make_current: Callable[[], Loader]
-    ) -> list[interface.Device]:
+    def _open(self, label: str, opener: Callable[[], interface.Device]) -> list[interface.Device]:
         if label not in self.opened and label not in self.failures:
             try:
-                self.opened[label] = self._open_gl(backend, make_current)
+                self.opened[label] = opener()
             except DeviceError as error:
                 self.failures[label] = str(error)
         return [self.opened[label]] if label in self.opened else []
@@ -116,6 +172,8 @@ def devices() -> list[Device]:
             for index, each in enumerate(finder.usable())
         ]
     if not found:
+        if _webgpu_only():
+            raise _no_webgpu()
         tried = "; ".join(f"{what}: {why}" for what, why in finder.failures.items())
         advice = _ADVICE.get(sys.platform, _ADVICE["linux"])
         if hidden_gpus():
@@ -124,8 +182,13 @@ def devices() -> list[Device]:
     return found
 
 
+def _no_webgpu() -> DeviceError:
+    tried = "; ".join(f"{what}: {why}" for what, why in finder.failures.items() if "WebGPU" in what)
+    return DeviceError(f"no WebGPU device was found. Tried {tried}")
+
+
 def open_device(wanted: int | str | None) -> interface.Device:
-    """Return the device for an index, part of a name, `software` or `cuda:N`."""
+    """Return the device for an index, part of a name, `software`, `webgpu` or `cuda:N`."""
     claim_process()
     if wanted is None:
         wanted = os.environ.get("SIFTGPU_DEVICE") or None
@@ -135,6 +198,8 @@ def open_device(wanted: int | str | None) -> interface.Device:
         return finder.chosen[wanted]
     with finder.lock:
         device = next(finder.matching(wanted), None)
+        if device is None and str(wanted).lower() == _WEBGPU:
+            raise _no_webgpu()
         if device is None:
             listed = ", ".join(f"{each.index}: {each.name}" for each in devices())
             hidden = f" ({hidden_gpus()})" if hidden_gpus() else ""

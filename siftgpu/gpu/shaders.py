@@ -25,7 +25,8 @@ Origin = tuple[str, int]  # a file and a line in it
 
 _INCLUDE = re.compile(r'#include "(.+)"')
 # How drivers name a line: "0:12(3):" (Mesa), "0(12) :" (NVIDIA), "0:12:" (AMD, Intel).
-_LOGGED_LINE = re.compile(r"\b0(?::(\d+)(?:\(\d+\))?|\((\d+)\) ?):")
+# glslang has "stdin:12:".
+_LOGGED_LINE = re.compile(r"\b(?:0|stdin)(?::(\d+)(?:\(\d+\))?|\((\d+)\) ?):")
 
 
 class Kernel(NamedTuple):
@@ -57,14 +58,14 @@ def _define(name: str, value: Constant) -> str:
     return f"#define {name} {f'{value:.9e}' if isinstance(value, float) else int(value)}"
 
 
-def generate(kernel: Kernel) -> tuple[str, list[Origin]]:
+def generate(kernel: Kernel, prelude: str) -> tuple[str, list[Origin]]:
     """Return a program's text, and where each of its lines comes from. Files are included once."""
-    return _expand(f"{kernel.name}.comp", dict(kernel.constants))
+    return _expand([prelude, f"{kernel.name}.comp"], dict(kernel.constants))
 
 
 @cache
 def _declarations(file: str) -> Declarations:
-    return Declarations(_expand(file, {})[0])
+    return Declarations(_expand([file], {})[0])
 
 
 @cache
@@ -82,7 +83,7 @@ def constant(file: str, name: str) -> int:
     return _declarations(file).constant(name)
 
 
-def _expand(first_file: str, constants: dict[str, Constant]) -> tuple[str, list[Origin]]:
+def _expand(sources: list[str], constants: dict[str, Constant]) -> tuple[str, list[Origin]]:
     defined = {"GRID_WIDTH": GRID_WIDTH, **constants}
     lines = ["#version 430 core"]
     lines += [_define(key, value) for key, value in defined.items()]
@@ -98,7 +99,8 @@ def _expand(first_file: str, constants: dict[str, Constant]) -> tuple[str, list[
             elif directive[1] not in included:
                 include(directive[1])
 
-    include(first_file)
+    for source in sources:
+        include(source)
     return "\n".join(lines) + "\n", origins
 
 
@@ -123,7 +125,7 @@ class ShaderBag:
         for kernel in kernels:
             if kernel not in self.programs and kernel not in self._building:
                 self._device.checkpoint()  # a software renderer builds it here and now
-                source, origins = generate(kernel)
+                source, origins = self._device.source(kernel)
                 self._building[kernel] = self._device.program(source), origins
 
     def build(self, kernels: Sequence[Kernel]) -> dict[Kernel, Program]:

@@ -26,7 +26,7 @@ class Resource(ABC):
         doing = f"allocating {size / 1e6:.1f} MB"
         device.queue.check(doing)  # so that any error below is this allocation's own
         self.size, self.queue, self._memory = size, device.queue, device.memory
-        self._closed = False
+        self.closed = False
         self._memory.count(size)
         try:
             self.allocate(doing)
@@ -37,8 +37,8 @@ class Resource(ABC):
 
     def close(self) -> None:
         """Give the storage up. It is destroyed once the work submitted so far is done."""
-        if not self._closed:
-            self._closed = True
+        if not self.closed:
+            self.closed = True
             self._memory.count(-self.size)
             self.queue.when_done(self.destroy)
 
@@ -59,6 +59,7 @@ class Buffer(Resource):
     def write(self, data: NDArray[Any], offset: int = 0) -> None:
         """Pack an array of any strides into the buffer.
 
+        It must begin at a whole word, and may spoil the rest of its last one.
         Earlier commands still see the old bytes, except in a host buffer: wait for them first.
         """
 

@@ -148,8 +148,8 @@ def test_without_subpixel_keypoints_lie_on_pixels_and_levels():
 def test_a_driver_that_cannot_refine_falls_back_and_warns_once(own_device, monkeypatch):
     generate = shaders.generate
 
-    def spoilt(kernel):
-        source, origins = generate(kernel)
+    def spoilt(kernel, prelude):
+        source, origins = generate(kernel, prelude)
         return source + "no program" * (("SUBPIXEL", True) in kernel.constants), origins
 
     monkeypatch.setattr(shaders, "generate", spoilt)

@@ -33,8 +33,11 @@ void main() {
 
 
 def test_layouts_and_arguments_are_those_that_the_driver_uses(device, monkeypatch):
-    monkeypatch.setattr(shaders, "read_source", lambda name: RECORDS)
-    declared = Declarations(RECORDS)
+    rows = 3 if device.backend == "webgpu" else 2  # whose uniform blocks cannot hold a mat2
+    text = RECORDS.replace("mat2 f", f"mat2x{rows} f")
+    read = shaders.read_source
+    monkeypatch.setattr(shaders, "read_source", lambda f: text if f == "records.comp" else read(f))
+    declared = Declarations(text)
     given = np.zeros((), declared.record("Given"))
     given[None].view(np.float32)[:] = np.arange(1, 1 + given.nbytes // 4)
 
@@ -64,7 +67,7 @@ def test_layouts_and_arguments_are_those_that_the_driver_uses(device, monkeypatc
         (copied["c"], given["c"]),
         (copied["d"][..., :3], given["d"][..., :3]),
         (copied["e"][:, 1], given["e"][:, 1]),
-        (copied["f"], given["f"][..., :2]),
+        (copied["f"][..., :rows], given["f"][..., :rows]),
         (copied["g"][..., :3], given["g"][..., :3]),
         (copied["h"], given["h"]),
     ):
@@ -88,13 +91,13 @@ def test_rows_of_a_device_array_go_up_and_come_down(device, host):
             rows.dtype,
         )
         array.upload(rows)
-        array[7:].upload(-rows[:3])
+        array[8:].upload(-rows[:2])
         with pytest.raises(ValueError, match="cannot fill"):
             array[7:].upload(rows)
-        return array[6:-1].download(), array[4:4].download()
+        return array[7:].download(), array[4:4].download()
 
     some, none = device.call(run)
-    np.testing.assert_array_equal(some, [rows[6], -rows[0], -rows[1]])
+    np.testing.assert_array_equal(some, [rows[7], -rows[0], -rows[1]])
     assert none.shape == (0, 3)
 
 

@@ -38,7 +38,7 @@ def test_with_no_device_one_line_says_what_was_tried_and_what_to_install():
     """
     no_driver = {"__EGL_VENDOR_LIBRARY_FILENAMES": "", "XDG_SESSION_TYPE": "x11"}
     (line,) = run_python(code, DISPLAY=None, WAYLAND_DISPLAY=None, **no_driver).splitlines()
-    for words in ("OpenGL 4.3", "EGL: ", "glfw window: ", "apt install", "NVIDIA_DRIVER", "macOS"):
+    for words in ("OpenGL 4.3", "EGL: ", "glfw window: ", "apt install", "NVIDIA_DRIVER"):
         assert words in line
     assert "b'" not in line
 
@@ -163,7 +163,7 @@ def test_with_all_devices_hidden_the_error_names_the_variable(machine, monkeypat
         chosen()
 
 
-@pytest.mark.parametrize(("platform", "advice"), [("darwin", "4.1"), ("win32", "driver")])
+@pytest.mark.parametrize(("platform", "advice"), [("linux", "Mesa"), ("win32", "driver")])
 def test_each_failure_is_told_with_the_platforms_advice(machine, monkeypatch, platform, advice):
     machine("no desktop OpenGL")
     monkeypatch.setattr(discovery, "sys", SimpleNamespace(platform=platform))

@@ -51,12 +51,15 @@ def programs():
     for with_keypoints in (False, True):
         recorder.pair((500, 500), with_keypoints)
     recorder.retrieval().registration()
-    return [(each.name, shaders.generate(each)[0]) for each in recorder.recorded.kernels()]
+    return [
+        (each.name, shaders.generate(each, "prelude_opengl.glsl")[0])
+        for each in recorder.recorded.kernels()
+    ]
 
 
 def test_every_program_is_within_the_guaranteed_limits(programs):
     sources = {file.name for file in files("siftgpu.glsl").iterdir() if file.name.endswith(".comp")}
-    assert {f"{name}.comp" for name, _ in programs} == sources
+    assert {f"{name}.comp" for name, _ in programs} == sources - {"buffer_fill.comp"}
     for name, text in programs:
         needs = glsl.needs(text)
         assert text.startswith("#version 430 core\n") and not needs.extensions, name
@@ -109,7 +112,7 @@ def test_a_compile_error_names_the_file_and_line(device, monkeypatch):
         "outer.comp": '// one\n#include "inner.glsl"\nvoid main() { int a = OUTER; }',
         "inner.glsl": "layout(local_size_x = 1) in;\n\n\nvoid inner() { int b = INNER; }\n",
     }
-    monkeypatch.setattr(shaders, "read_source", sources.__getitem__)
+    monkeypatch.setattr(shaders, "read_source", lambda name: sources.get(name, ""))
     bag = ShaderBag(device)
     with pytest.raises(ShaderError, match=r"outer\.comp: inner\.glsl:4: .*INNER") as error:
         device.call(lambda: bag.build([Kernel.of("outer", OUTER=1)]))

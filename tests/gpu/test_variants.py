@@ -31,6 +31,7 @@ def as_device(device, monkeypatch):
 
 
 @pytest.mark.parametrize("work", WORK)
+@pytest.mark.opengl
 def test_taking_out_any_one_barrier_is_noticed(work, device, as_device, monkeypatch):
     as_device(software=False)
     total, unnoticed = barriers.unnoticed(WORK[work], monkeypatch)

@@ -45,6 +45,9 @@ def _preprocess(text):
     branches = []  # of each open `#if`: whether this branch is taken, and whether any was
     for line in re.sub(r"//.*", "", text).replace("\\\n", " ").splitlines():
         directive, rest = re.match(r"\s*(#\w+)?(.*)", line).groups()
+        if directive == "#ifdef":
+            directive, rest = "#if", f"defined({rest.strip()})"
+        rest = re.sub(r"defined\((\w+)\)", lambda name: str(int(name[1] in constants)), rest)
         if directive == "#if":
             branches.append((False, not all(taken for taken, _ in branches)))
         if directive in ("#if", "#elif", "#else"):

@@ -165,6 +165,7 @@ def test_a_run_that_did_nothing_does_not_give_the_result_before(own_device, monk
 
 
 @pytest.mark.parametrize("model", [None, "essential"])
+@pytest.mark.opengl
 def test_taking_out_any_one_barrier_is_noticed(device, monkeypatch, model):
     views = [photograph(scene(150), step) for step in range(2)]
     options = {"cameras": (K, K), "local_affine": True} if model else {}

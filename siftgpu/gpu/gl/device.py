@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from siftgpu.errors import ContextLostError, DeviceError
+from siftgpu.gpu import shaders
 from siftgpu.gpu.commands import Commands, Stage, Step
 from siftgpu.gpu.device import Device, Limits
 from siftgpu.gpu.gl import api, window
@@ -18,7 +19,7 @@ from siftgpu.gpu.gl.binding import Binding
 from siftgpu.gpu.gl.commands import GlCalls
 from siftgpu.gpu.gl.program import GlProgram
 from siftgpu.gpu.gl.resources import GlBuffer, GlTexture, MappedBuffer
-from siftgpu.gpu.shaders import Kernel
+from siftgpu.gpu.shaders import Kernel, Origin
 from siftgpu.gpu.thread import is_forked_child
 
 T = TypeVar("T")
@@ -80,6 +81,9 @@ class GlDevice(Device):
 
     def texture(self, width: int, height: int, layers: int) -> GlTexture:
         return GlTexture(self, (width, height, layers))
+
+    def source(self, kernel: Kernel) -> tuple[str, list[Origin]]:
+        return shaders.generate(kernel, "prelude_opengl.glsl")
 
     def program(self, source: str) -> GlProgram:
         return GlProgram(self.gl, source)

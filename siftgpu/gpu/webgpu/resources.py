@@ -1,0 +1,114 @@
+"""WebGPU's buffers and textures."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import wgpu
+from numpy.typing import DTypeLike, NDArray
+
+from siftgpu.errors import OutOfMemoryError
+from siftgpu.gpu.storage import Buffer, Texture, aligned
+from siftgpu.gpu.webgpu.errors import translated
+from siftgpu.host.copying import copied
+
+if TYPE_CHECKING:
+    from siftgpu.gpu.webgpu.device import WebGpuDevice
+    from siftgpu.gpu.webgpu.readback import Copy
+
+_USAGE = wgpu.BufferUsage
+_ANY_USE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
+
+
+class WebGpuBuffer(Buffer):
+    """Bytes in the GPU's own memory. What a submission writes to a `host` one is sent back too."""
+
+    raw: wgpu.GPUBuffer | None = None
+
+    def __init__(self, device: WebGpuDevice, size: int, host: bool) -> None:
+        self._device, self._encoder, self.host = device.raw, device.encoder, host
+        self.copy: Copy | None = None  # of a part, on the host
+        super().__init__(device, aligned(max(size, 1)))
+
+    def allocate(self, doing: str) -> None:
+        if self.size > self._device.limits["max-buffer-size"]:
+            raise OutOfMemoryError(f"the GPU's largest buffer was exceeded while {doing}")
+        with translated(doing):
+            self.raw = self._device.create_buffer(size=self.size, usage=_ANY_USE)
+
+    def destroy(self) -> None:
+        if self.raw:
+            self._encoder.send()  # wgpu aborts the process if it is sent a destroyed buffer
+            self.raw.destroy()
+        self.copy = None
+
+    def write(self, data: NDArray[Any], offset: int = 0) -> None:
+        assert self.raw
+        packed = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        whole = len(packed) // 4 * 4  # only whole words can be written
+        self.copy = None
+        self._encoder.send()  # since a write comes before all that is yet to be sent
+        with translated("uploading"):
+            if whole:
+                self._device.queue.write_buffer(self.raw, offset, packed[:whole])
+            if rest := packed[whole:].tobytes():
+                self._device.queue.write_buffer(self.raw, offset + whole, rest.ljust(4, b"\0"))
+
+    def read(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
+        return copied(self.view(shape, dtype, offset))
+
+    def view(self, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
+        assert self.raw
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if not size:
+            return np.empty(shape, dtype)
+        if (copy := self.copy) and copy.start <= offset and offset + size <= copy.end:
+            return np.ndarray(shape, dtype, copy.bytes(), offset - copy.start)
+        self._encoder.send()
+        with translated("downloading"):
+            start, end = offset // 4 * 4, -(-(offset + size) // 4) * 4
+            words = self._device.queue.read_buffer(self.raw, start, end - start)
+        return np.ndarray(shape, dtype, words, offset - start)
+
+
+class WebGpuTexture(Texture):
+    """A 2D array texture or, with `viewed`, a view of another from one of its layers on."""
+
+    raw: wgpu.GPUTexture | None = None
+    view: wgpu.GPUTextureView
+
+    def __init__(
+        self,
+        device: WebGpuDevice,
+        shape: tuple[int, int, int],
+        viewed: tuple[wgpu.GPUTexture, int] | None = None,
+    ) -> None:
+        self._device, self._encoder = device, device.encoder
+        self.shape, self._viewed = shape, viewed
+        self._views: dict[tuple[int, int], WebGpuTexture] = {}
+        super().__init__(device, 0 if viewed else 4 * math.prod(shape))
+
+    def allocate(self, doing: str) -> None:
+        with translated(doing):
+            self.raw, first = self._viewed or (self._new(), 0)
+            self.view = self.raw.create_view(
+                dimension="2d-array", base_array_layer=first, array_layer_count=self.shape[2]
+            )
+
+    def _new(self) -> wgpu.GPUTexture:
+        usage = wgpu.TextureUsage.TEXTURE_BINDING | wgpu.TextureUsage.STORAGE_BINDING
+        return self._device.raw.create_texture(size=self.shape, format="r32float", usage=usage)
+
+    def layers(self, first: int, count: int) -> WebGpuTexture:
+        assert self.raw
+        if (first, count) not in self._views:
+            shape = *self.shape[:2], count
+            self._views[first, count] = WebGpuTexture(self._device, shape, (self.raw, first))
+        return self._views[first, count]
+
+    def destroy(self) -> None:
+        if self.raw and not self._viewed:
+            self._encoder.send()
+            self.raw.destroy()
