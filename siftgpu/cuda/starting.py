@@ -109,7 +109,7 @@ class Accelerator:
     def obstacle(self) -> str | None:
         """Say why CUDA is not used, as far as is known without starting it, or return None."""
         if not self.is_possible:
-            return "it needs NVIDIA's driver for Linux"
+            return "it needs NVIDIA's OpenGL driver for Linux"
         if not is_installed():
             return f"the extra is not installed ({_ADVICE})"
         return "SIFTGPU_CUDA=0 turns it off" if _setting() == "0" else self.starter.failure

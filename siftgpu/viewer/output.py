@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import closing
 
+from siftgpu.errors import DeviceError
 from siftgpu.gpu.discovery import open_device
+from siftgpu.gpu.gl.device import GlDevice
 from siftgpu.gpu.gl.frame import Frame
 from siftgpu.gpu.gl.viewport import Painter, Window
 from siftgpu.gpu.shaders import read_source
@@ -29,4 +31,7 @@ def render(frame: Frame, device: int | str | None = None) -> Bytes:
             painter.paint(frame)
             return painter.read()
 
-    return open_device(device).call(draw)
+    opened = open_device(device)
+    if not isinstance(opened, GlDevice):
+        raise DeviceError(f"the viewer draws with OpenGL, and {opened.name} is open through WebGPU")
+    return opened.call(draw)

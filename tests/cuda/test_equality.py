@@ -21,7 +21,10 @@ from tests.images.test_tensors import assert_same
 from tests.support import SAMPLES, jpegs
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+pytestmark = [
+    pytest.mark.opengl,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device"),
+]
 PHOTO = np.array(Image.open(SAMPLES / "caliterra_a.jpg").convert("RGB"))[:403, :517]
 GREY = PHOTO[..., 1].copy()
 SIFT = siftgpu.Sift("classic")

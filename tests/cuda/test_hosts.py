@@ -7,7 +7,10 @@ import pytest
 from tests.support.processes import run_python
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+pytestmark = [
+    pytest.mark.opengl,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device"),
+]
 START = """
 import os, warnings
 import numpy as np

@@ -86,7 +86,9 @@ def test_ctrl_c_while_storage_is_released_leaks_none(device, monkeypatch):
     assert device.memory.bytes_held == empty
 
 
-@pytest.mark.parametrize("fault", ["reset status", "dropped work"])
+@pytest.mark.parametrize(
+    "fault", [pytest.param("reset status", marks=pytest.mark.opengl), "dropped work"]
+)
 def test_a_silent_reset_does_not_return_the_image_before(fault, own_device, monkeypatch):
     expected = [SIFT.extract(frame) for frame in FRAMES[:2]]
     with monkeypatch.context() as patch:
@@ -159,6 +161,7 @@ def test_an_exception_that_is_not_ours_costs_no_context_and_no_stream(device):
 @pytest.mark.parametrize(
     "query", [api.GPU_MEMORY_INFO_CURRENT_AVAILABLE_VIDMEM_NVX, api.TEXTURE_FREE_MEMORY_ATI]
 )
+@pytest.mark.opengl
 def test_an_image_is_tiled_to_fit_the_free_memory(query, own_device, monkeypatch):
     gl, held = own_device.gl, own_device.memory
     with SIFT:
@@ -200,6 +203,7 @@ def test_a_refused_size_is_not_asked_for_again_until_later(device, monkeypatch):
     assert SIFT.extract(STRIP).tiles == 1
 
 
+@pytest.mark.opengl
 def test_abandoned_work_on_a_software_renderer_stops_at_the_next_band(own_device, monkeypatch):
     if not own_device.software:
         pytest.skip("a GPU's commands are queued at once")

@@ -29,6 +29,7 @@ def test_importing_and_help_need_no_opengl():
     assert "--max-features" in output
 
 
+@pytest.mark.opengl
 def test_with_no_device_one_line_says_what_was_tried_and_what_to_install():
     code = """
         import sys

@@ -103,6 +103,7 @@ HOST = """
 """
 
 
+@pytest.mark.opengl
 def test_a_hosts_own_context_or_lack_of_one_is_left_as_it_was():
     code = """
     gl = api.Api(lambda name: EGL.eglGetProcAddress(name.encode()))
@@ -125,6 +126,7 @@ def test_a_hosts_own_context_or_lack_of_one_is_left_as_it_was():
     assert run_python(HOST + code) == "True 0\nFalse True\n"
 
 
+@pytest.mark.opengl
 def test_work_goes_on_after_a_host_terminates_its_display():
     code = """
     print(siftgpu.match(rows, rows))
@@ -143,6 +145,7 @@ def run_on_desktop(code, screen):
     return run_python(code, SIFTGPU_DEVICE=None, **desktop)
 
 
+@pytest.mark.opengl
 def test_work_goes_on_after_a_host_terminates_glfw(screen):
     code = """
     import glfw, numpy as np, siftgpu
@@ -163,6 +166,7 @@ def test_work_goes_on_after_a_host_terminates_glfw(screen):
     assert run_on_desktop(code, screen) == "True True\n"
 
 
+@pytest.mark.opengl
 def test_no_glx_context_is_current_between_calls(screen):
     """Mesa survives the closing of a current context's display, but NVIDIA's driver does not."""
     code = """
@@ -241,7 +245,7 @@ def unbind(context, patch):
         context.post(EGL.eglReleaseThread).result()
 
 
-@pytest.mark.parametrize("lose", [reset, unbind])
+@pytest.mark.parametrize("lose", [reset, pytest.param(unbind, marks=pytest.mark.opengl)])
 def test_a_lost_context_is_reported_and_the_next_call_works(lose, own_device, monkeypatch):
     rows = np.random.default_rng(0).integers(0, 256, (900, 128), np.uint8)
     for length in (9, 900):  # the second must allocate
@@ -263,7 +267,7 @@ def test_a_context_lost_amid_a_stream_or_before_compiling(request, monkeypatch):
         list(results)
     assert_same(sift.extract(image), expected)
 
-    unbind(context, monkeypatch)
+    (reset if context.backend == "webgpu" else unbind)(context, monkeypatch)
     with pytest.raises(ContextLostError):
         Sift(**DETECT, subpixel=False).extract(image)
 

@@ -125,6 +125,7 @@ def test_a_compile_error_names_the_file_and_line(device, monkeypatch):
 @pytest.mark.parametrize(
     ("offered", "seconds", "requests"), [(True, 0.004, 0), (True, 0.1, 1), (False, 0.1, 0)]
 )
+@pytest.mark.opengl
 def test_compiler_threads_start_only_after_a_miss_of_the_cache(
     device, monkeypatch, offered, seconds, requests
 ):
@@ -138,6 +139,7 @@ def test_compiler_threads_start_only_after_a_miss_of_the_cache(
     assert len(asked) == requests
 
 
+@pytest.mark.opengl
 def test_opening_a_device_starts_no_compiler_threads(request, monkeypatch):
     asked = []
     monkeypatch.setattr(api.Api, "MaxShaderCompilerThreadsARB", asked.append, raising=False)
@@ -170,6 +172,7 @@ def test_no_texture_side_is_a_power_of_two():
         assert min(side.bit_count() for side in extent) > 1
 
 
+@pytest.mark.opengl
 def test_a_device_without_extensions_gives_the_same_bytes(request, monkeypatch):
     images, sift = [photo(90, 70), photo(80, 64)], Sift("classic")
     expected = [sift.extract(image) for image in images]

@@ -10,7 +10,7 @@ import wgpu
 
 from siftgpu.gpu.commands import Arguments, Dispatch, Fill, Flush, Stage, Step
 from siftgpu.gpu.shaders import Kernel, constant
-from siftgpu.gpu.storage import ALIGNMENT, Range
+from siftgpu.gpu.storage import ALIGNMENT, Range, Resource
 from siftgpu.gpu.webgpu.encoder import Extents, widen
 from siftgpu.gpu.webgpu.errors import translated
 from siftgpu.gpu.webgpu.program import WebGpuProgram
@@ -63,6 +63,7 @@ class WebGpuCalls:
         self._calls: list[_Call | None] = []
         self._arguments = bytearray()
         self._serials: list[int] = []  # where the submission's number goes in those
+        self._used: set[Resource] = set()
         self._written: Extents = {}
         self.stages: list[int] = []  # the first call of each
         usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
@@ -87,7 +88,7 @@ class WebGpuCalls:
 
     def prepare(self) -> None:
         device = self._device
-        device.encoder.will_write(self._written)
+        device.encoder.will_use(self._used, self._written)
         if self._serials:
             for offset in self._serials:
                 struct.pack_into("I", self._arguments, offset, device.queue.submitted % 2**32)
@@ -111,7 +112,7 @@ class WebGpuCalls:
 
     def _bind_group(self, program: WebGpuProgram, step: Dispatch) -> wgpu.GPUBindGroup:
         given: Mapping[str, Any] = step.resources
-        entries: list[Any] = []
+        entries = []
         for name, (number, kind, _) in program.signature.bindings.items():
             resource: object
             if kind is Kind.ARGUMENTS:
@@ -120,20 +121,22 @@ class WebGpuCalls:
                 resource = self._device.sampler
             elif kind in (Kind.TEXTURE, Kind.IMAGE):
                 resource = given[name].view
+                self._used.add(given[name])
             else:
                 resource = self._block(*given[name].part(), written=kind is Kind.WRITTEN_BLOCK)
-            entries.append({"binding": number, "resource": resource})
+            entries.append(wgpu.BindGroupEntry(binding=number, resource=resource))
         return self._device.raw.create_bind_group(layout=program.layout, entries=entries)
 
-    def _place_arguments(self, program: WebGpuProgram, arguments: Arguments) -> dict[str, Any]:
+    def _place_arguments(self, program: WebGpuProgram, arguments: Arguments) -> wgpu.BufferBinding:
         offset = len(self._arguments)
         self._arguments += program.packed({**arguments, "serial": 0})
         if serial := program.signature.arguments.get("serial"):
             self._serials.append(offset + serial.offset)
-        return {"buffer": self._uniforms, "offset": offset, "size": ALIGNMENT}
+        return wgpu.BufferBinding(buffer=self._uniforms, offset=offset, size=ALIGNMENT)
 
-    def _block(self, buffer: Any, offset: int, size: int, *, written: bool) -> dict[str, Any]:
+    def _block(self, buffer: Any, offset: int, size: int, *, written: bool) -> wgpu.BufferBinding:
         size = max(size, min(ALIGNMENT, buffer.size - offset))  # wgpu wants a whole record at least
         if written and buffer.host:
             widen(self._written, {buffer: (offset, offset + size)})
-        return {"buffer": buffer.raw, "offset": offset, "size": size}
+        self._used.add(buffer)
+        return wgpu.BufferBinding(buffer=buffer.raw, offset=offset, size=size)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -32,6 +32,7 @@ _LEAST_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
 }
 _MOST_BUILDERS = 8
+_DISTANCES = Kernel.of("match_distances", BY_TILE=False, EACH_ELEMENT=range(16))
 
 
 def is_software(adapter: wgpu.GPUAdapter) -> bool:
@@ -51,6 +52,7 @@ class WebGpuDevice(Device):
         adapter, info = self._adapter, self._adapter.info
         self.name, self.software = info["device"], is_software(adapter)
         self.version = f"{info['backend_type']} {info['description']}".strip()
+        self.packs_bytes = info["backend_type"] != "Metal"  # which has no instruction for that
         lacking = sorted(_FEATURES - adapter.features)
         lacking += [f"{k} of {n}" for k, n in _LEAST_LIMITS.items() if adapter.limits[k] < n]
         if lacking:
@@ -71,6 +73,9 @@ class WebGpuDevice(Device):
         return WebGpuTexture(self, (width, height, layers))
 
     def source(self, kernel: Kernel) -> tuple[str, list[Origin]]:
+        if self.packs_bytes and kernel == _DISTANCES:
+            text = shaders.read_source(file := "match_distances.wgsl")
+            return text, [(file, number + 1) for number in range(text.count("\n"))]
         return shaders.generate(kernel, "prelude_webgpu.glsl")
 
     def program(self, source: str) -> WebGpuProgram:
@@ -91,29 +96,24 @@ class WebGpuDevice(Device):
     def flush(self) -> None:
         """Start the dispatches so far. A software renderer ends them, and may then be stopped."""
         if self.software:
-            self._drain()
+            self.encoder.drain()
             self.checkpoint()
         else:
-            self.encoder.send()
+            self.encoder.flush()
 
     def fence(self) -> Callable[[], bool]:
-        return partial(self._wait, self.encoder.fence())
+        wait = self.encoder.fence()
 
-    def _wait(self, wait: Callable[[], object]) -> bool:
-        try:
-            with translated("waiting"):
+        def passed() -> bool:
+            with suppress(DeviceError):
                 wait()
-        except DeviceError:
+                return True
             return False
-        return True
 
-    def _drain(self) -> None:
-        self.encoder.send()
-        with translated("waiting"):
-            self.raw.queue.on_submitted_work_done_sync()
+        return passed
 
     def finish(self) -> None:
-        self._drain()
+        self.encoder.drain()
 
     def poll_errors(self, doing: str) -> None:
         """Do nothing, since wgpu raises each error from the call that meets it."""
@@ -135,13 +135,15 @@ class WebGpuDevice(Device):
                 zip(calls.stages, [*calls.stages[1:], None], strict=True)
             ):
                 self.encoder.send()
-                places = {
-                    "beginning_of_pass_write_index": 2 * i,
-                    "end_of_pass_write_index": 2 * i + 1,
-                }
-                self.encoder.compute_pass({"query_set": queries, **places})
+                self.encoder.compute_pass(
+                    wgpu.ComputePassTimestampWrites(
+                        query_set=queries,
+                        beginning_of_pass_write_index=2 * i,
+                        end_of_pass_write_index=2 * i + 1,
+                    )
+                )
                 calls.issue(start, end, lambda: None)
-            self._drain()
+            self.encoder.drain()
             resolving = self.raw.create_command_encoder()
             resolving.resolve_query_set(queries, 0, queries.count, stamps, 0)
             self.raw.queue.submit([resolving.finish()])

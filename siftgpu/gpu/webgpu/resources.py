@@ -40,7 +40,7 @@ class WebGpuBuffer(Buffer):
 
     def destroy(self) -> None:
         if self.raw:
-            self._encoder.send()  # wgpu aborts the process if it is sent a destroyed buffer
+            self._encoder.send_users_of(self)  # or else wgpu would abort the process
             self.raw.destroy()
         self.copy = None
 
@@ -49,7 +49,7 @@ class WebGpuBuffer(Buffer):
         packed = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         whole = len(packed) // 4 * 4  # only whole words can be written
         self.copy = None
-        self._encoder.send()  # since a write comes before all that is yet to be sent
+        self._encoder.send_users_of(self)
         with translated("uploading"):
             if whole:
                 self._device.queue.write_buffer(self.raw, offset, packed[:whole])
@@ -66,7 +66,7 @@ class WebGpuBuffer(Buffer):
             return np.empty(shape, dtype)
         if (copy := self.copy) and copy.start <= offset and offset + size <= copy.end:
             return np.ndarray(shape, dtype, copy.bytes(), offset - copy.start)
-        self._encoder.send()
+        self._encoder.send_users_of(self)
         with translated("downloading"):
             start, end = offset // 4 * 4, -(-(offset + size) // 4) * 4
             words = self._device.queue.read_buffer(self.raw, start, end - start)
@@ -110,5 +110,6 @@ class WebGpuTexture(Texture):
 
     def destroy(self) -> None:
         if self.raw and not self._viewed:
-            self._encoder.send()
+            for each in (self, *self._views.values()):
+                self._encoder.send_users_of(each)
             self.raw.destroy()

@@ -130,15 +130,10 @@ def of_spirv(code: bytes) -> Signature:
 
 
 def of_wgsl(source: str) -> Signature:
-    """Read storage blocks, and a struct `Arguments` of 32-bit integers and pairs of them."""
+    """Read the storage blocks, and a struct `Arguments` of unsigned integers."""
     kinds = {"read": Kind.READ_BLOCK, "read_write": Kind.WRITTEN_BLOCK, "uniform": Kind.ARGUMENTS}
     blocks = re.findall(r"@binding\((\d+)\) var<(?:storage, )?(\w+)> (\w+)", source)
     bindings = {name: Binding(int(number), kinds[access]) for number, access, name in blocks}
-    formats = {"u32": "I", "i32": "i", "vec2u": "II", "vec2i": "ii"}
     (members,) = re.findall(r"struct Arguments {(.*?)}", source, re.S)
-    arguments, end = {}, 0
-    for name, kind in re.findall(r"(\w+): (\w+)", members):
-        size = 4 * len(formats[kind])
-        arguments[name] = Argument(-(-end // size) * size, formats[kind])
-        end = arguments[name].offset + size
-    return Signature(bindings, arguments)
+    names = re.findall(r"(\w+): u32", members)
+    return Signature(bindings, {name: Argument(4 * i, "I") for i, name in enumerate(names)})
