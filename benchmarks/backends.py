@@ -26,7 +26,7 @@ SECONDS = 0.25  # for each timing
 def agreement(ours: Features, theirs: Features) -> tuple[float, float]:
     """The share of features that both have, and of those ones' descriptor bytes that differ.
 
-    Two agree within 0.05 px, 1 % of scale and 0.02 radians, and a cosine of 0.999 between descriptors.
+    Two agree within 0.05 px, 1 % of scale and 0.02 radians, with descriptors at a cosine of 0.999.
     """
 
     def places(f: Features) -> NDArray[np.float32]:

@@ -1,6 +1,7 @@
 """CUDA_VISIBLE_DEVICES: its rules on a made-up machine, and CUDA's own reading on a real one."""
 
 import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -98,7 +99,8 @@ def test_a_uuid_is_written_as_nvidia_smi_does(monkeypatch):
 
 
 needs_nvidia = pytest.mark.skipif(
-    not any(device.is_nvidia for device in egl.egl_devices()), reason="there is no NVIDIA GPU"
+    sys.platform != "linux" or not any(device.is_nvidia for device in egl.egl_devices()),
+    reason="there is no NVIDIA GPU",
 )
 BOTH_READINGS = """
     import ctypes, json, os, uuid
@@ -119,6 +121,7 @@ BOTH_READINGS = """
 """
 
 
+@pytest.mark.opengl
 @needs_nvidia
 @pytest.mark.parametrize(
     "value", ["", "0", "1", "-1,0", "0,-1", "99,0", "{}", "{:.12}", "GPU-00000000", "MIG-{}/1/2"]
@@ -131,6 +134,7 @@ def test_on_a_gpu_we_see_what_cuda_sees_without_starting_it(value):
     assert not started or value.startswith("MIG-")
 
 
+@pytest.mark.opengl
 @needs_nvidia
 @pytest.mark.parametrize(("value", "count"), [("0", 1), ("", 0), ("99", 0)])
 def test_on_a_gpu_egl_can_ask_cuda_instead(value, count):

@@ -26,8 +26,8 @@ def widen(extents: Extents, more: Mapping[WebGpuBuffer, tuple[int, int]]) -> Non
 class Encoder:
     """All dispatches between two flushes share one pass, in which wgpu places the barriers.
 
-    While wgpu waits for a fence, it lets nothing be sent. So flushed passes are then held back until
-    the next fence, and the host can record all of a stream's next batch meanwhile.
+    While wgpu waits for a fence, it lets nothing be sent. So flushed passes are then held back
+    until the next fence, and the host can record all of a stream's next batch meanwhile.
     """
 
     def __init__(self, device: wgpu.GPUDevice) -> None:
