@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import platform
+import sys
 from dataclasses import asdict
 
 import click
@@ -13,8 +15,17 @@ from . import terminal
 from .options import json_option
 
 
+def _system() -> dict[str, str]:
+    """Return the versions that a report of a failure needs."""
+    found = {"platform": platform.platform(), "python": platform.python_version()}
+    found["siftgpu"] = siftgpu.__version__
+    if wgpu := sys.modules.get("wgpu"):
+        found["wgpu"] = wgpu.__version__
+    return found
+
+
 @click.command("devices")
-@click.option("--check", is_flag=True, help="Test each on an image whose features are known.")
+@click.option("--check", is_flag=True, help="Test extraction, matching and geometry on each.")
 @json_option
 def command(check: bool, as_json: bool) -> int:
     """List the devices that can run siftgpu."""
@@ -25,7 +36,8 @@ def command(check: bool, as_json: bool) -> int:
     for device in siftgpu.devices():
         record = asdict(device)
         kind = "software renderer" if device.software else "GPU"
-        line = f"{device.index}: {device.name} ({kind}, {device.backend}, OpenGL {device.version})"
+        version = device.version if device.backend == "webgpu" else f"OpenGL {device.version}"
+        line = f"{device.index}: {device.name} ({kind}, {device.backend}, {version})"
         opened = open_device(device.index)
         extra, jpeg = cuda.accelerator(opened), cuda.jpeg_accelerator(opened)
         record["cuda"], record["cuda_obstacle"] = bool(extra.ready()), extra.obstacle()
@@ -40,13 +52,16 @@ def command(check: bool, as_json: bool) -> int:
                 record["check"] = "passed"
             except DeviceError as error:
                 terminal.error(f"device {device.index}: {error}")
-                record["check"], status = "failed", 1
+                record["check"], record["failure"], status = "failed", str(error), 1
             line += f": check {record['check']}"
         records.append(record)
         if not as_json:
             terminal.say(line)
     if as_json:
-        terminal.say_json({"devices": records})
-    elif hidden := hidden_gpus():
+        terminal.say_json({"devices": records, "system": _system()})
+        return status
+    if hidden := hidden_gpus():
         terminal.say(hidden)
+    if status:
+        terminal.say("Please report this, with the output of `siftgpu devices --check --json`.")
     return status

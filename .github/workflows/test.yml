@@ -26,6 +26,18 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2 # for the colmap program
       - run: ${{ matrix.command }}
 
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: make demo
+      - run: .venv/bin/siftgpu devices --check --json
+      - run: make test-webgpu
+
   windows:
     runs-on: windows-2025
     timeout-minutes: 45

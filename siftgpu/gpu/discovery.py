@@ -174,17 +174,21 @@ def devices() -> list[Device]:
     if not found:
         if _webgpu_only():
             raise _no_webgpu()
-        tried = "; ".join(f"{what}: {why}" for what, why in finder.failures.items())
         advice = _ADVICE.get(sys.platform, _ADVICE["linux"])
         if hidden_gpus():
             advice = f"Name a GPU in {visibility.VARIABLE}, or unset it."
-        raise DeviceError(f"no device with OpenGL 4.3 was found. Tried {tried}. {advice}")
+        raise DeviceError(f"no device with OpenGL 4.3 was found. Tried {_failures()}. {advice}")
     return found
 
 
+def _failures(start: str = "") -> str:
+    """Say what was tried whose label has this start, and why it is of no use."""
+    failures = finder.failures.items()
+    return "; ".join(f"{what}: {why}" for what, why in failures if what.startswith(start))
+
+
 def _no_webgpu() -> DeviceError:
-    tried = "; ".join(f"{what}: {why}" for what, why in finder.failures.items() if "WebGPU" in what)
-    return DeviceError(f"no WebGPU device was found. Tried {tried}")
+    return DeviceError(f"no WebGPU device was found. Tried {_failures('WebGPU')}")
 
 
 def open_device(wanted: int | str | None) -> interface.Device:
@@ -206,7 +210,7 @@ def open_device(wanted: int | str | None) -> interface.Device:
             raise ArgumentError(f"there is no device {wanted!r}; the devices are {listed}{hidden}")
         if wanted is None and device.software and None not in finder.chosen:
             message = f"no GPU was found, so {device.name} does the work on the CPU, slowly. "
-            message += hidden_gpus() or _CONTAINER
+            message += hidden_gpus() or _failures("WebGPU adapter") or _CONTAINER
             warnings.warn(message, SoftwareRendererWarning, stacklevel=2)
         finder.chosen[wanted] = device
     return device

@@ -166,3 +166,7 @@ def test_a_failed_check_is_status_1(capsys, monkeypatch):
     result = run(capsys, "devices", "--check")
     assert (result.status, result.errors[0]) == (1, "siftgpu: error: device 0: wrong answer")
     assert result.out.splitlines()[0].endswith("check failed")
+    assert "devices --check --json" in result.out.splitlines()[-1]
+    report = run(capsys, "devices", "--check", "--json").json
+    assert report["devices"][0]["failure"] == "wrong answer"
+    assert report["system"]["siftgpu"] == siftgpu.__version__

@@ -11,7 +11,7 @@ import siftgpu
 from siftgpu import Sift, selftest
 from siftgpu.collection.executors.processes import every_device
 from siftgpu.errors import DeviceError, SoftwareRendererWarning
-from siftgpu.gpu import discovery
+from siftgpu.gpu import discovery, webgpu
 from siftgpu.gpu.gl import egl, visibility, window
 from tests.support.processes import run_python
 from tests.support.scenes import photo
@@ -89,14 +89,21 @@ def machine(monkeypatch):
             cuda_index=lambda: {"RTX 4090": 1, "H100": 0}.get(name),
         )
 
-    def set_up(*names, in_window="no display"):
+    def adapter(name):
+        return webgpu.Adapter(
+            "llvmpipe" in name, "H100" in name, lambda: context("webgpu", lambda: name)
+        )
+
+    def set_up(*names, in_window="no display", in_webgpu=()):
+        monkeypatch.setattr(webgpu, "adapters", lambda: list(map(adapter, in_webgpu)))
         devices = [egl_device(*each) for each in enumerate(names)]
         monkeypatch.setattr(egl, "egl_devices", lambda: devices)
         monkeypatch.setattr(window, "make_current", lambda: in_window)
         return opened
 
-    for name in ("SIFTGPU_DEVICE", "CUDA_VISIBLE_DEVICES"):
+    for name in ("SIFTGPU_DEVICE", "SIFTGPU_WEBGPU", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(discovery, "sys", SimpleNamespace(platform="linux"))
     monkeypatch.setattr(discovery, "finder", discovery.Finder(context))
     return set_up
 
@@ -119,6 +126,54 @@ def test_a_window_comes_before_software(machine):
         ("Iris", "glfw", False),
         ("llvmpipe", "egl", True),
     ]
+
+
+def listed():
+    return [f"{device.backend} {device.name}" for device in siftgpu.devices()]
+
+
+@pytest.mark.parametrize(
+    ("egl_names", "in_window", "expected"),
+    [
+        (["Radeon", "llvmpipe"], "no display", ["egl Radeon", "egl llvmpipe"]),
+        (["llvmpipe"], "Iris", ["glfw Iris", "egl llvmpipe"]),
+        (["no OpenGL 4.3", "llvmpipe"], "no display", ["webgpu Mali", "egl llvmpipe"]),
+        ([], "no display", ["webgpu Mali", "webgpu llvmpipe"]),
+    ],
+)
+def test_webgpu_stands_in_for_what_opengl_lacks(machine, egl_names, in_window, expected):
+    machine(*egl_names, in_window=in_window, in_webgpu=["Mali", "llvmpipe"])
+    assert listed() == expected
+    assert chosen("WebGPU") == "Mali"
+
+
+@pytest.mark.parametrize("why", ["macOS", "variable"])
+def test_opengl_is_not_tried_on_macos_or_if_the_variable_says_webgpu(machine, monkeypatch, why):
+    opened = machine("H100", "llvmpipe", in_window="Iris", in_webgpu=["M2", "llvmpipe 2"])
+    if why == "macOS":
+        monkeypatch.setattr(discovery.sys, "platform", "darwin")
+    else:
+        monkeypatch.setenv("SIFTGPU_DEVICE", "webgpu")
+    assert (chosen(), chosen("software")) == ("M2", "llvmpipe 2")
+    assert listed() == ["webgpu M2", "webgpu llvmpipe 2"]
+    assert opened == ["M2", "llvmpipe 2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("CUDA_VISIBLE_DEVICES", "1"), ("SIFTGPU_WEBGPU", "0")]
+)
+def test_a_variable_keeps_webgpu_off_a_gpu_until_it_is_asked_for(machine, monkeypatch, name, value):
+    machine("llvmpipe", in_webgpu=["H100"])
+    monkeypatch.setattr(visibility, "visible", list)
+    monkeypatch.setenv(name, value)
+    assert listed() == ["egl llvmpipe"]
+    assert chosen("webgpu") == "H100"
+
+
+def test_the_warning_tells_why_a_gpu_of_webgpus_is_not_used(machine):
+    machine("llvmpipe", in_webgpu=["no glslang"])
+    with pytest.warns(SoftwareRendererWarning, match="WebGPU adapter 0: no glslang"):
+        assert chosen() == "llvmpipe"
 
 
 def test_software_warns_once_unless_it_was_asked_for(machine):
@@ -160,7 +215,7 @@ def test_with_all_devices_hidden_the_error_names_the_variable(machine, monkeypat
     machine("H100", "RTX 4090")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     monkeypatch.setattr(visibility, "visible", lambda found: [])
-    with pytest.raises(DeviceError, match=r"'-1' hides 2 GPUs\. Name a GPU in CUDA_VISIBLE"):
+    with pytest.raises(DeviceError, match=r"'-1' hides 2 GPUs.*\. Name a GPU in CUDA_VISIBLE"):
         chosen()
 
 
@@ -184,11 +239,29 @@ def not_invariant(features, call):
     return replace(features, descriptors=np.roll(features.descriptors, call == 2, axis=0))
 
 
+def seamed(features, call):
+    return replace(features, descriptors=features.descriptors ^ (features.tiles > 1))
+
+
+@pytest.mark.parametrize("model", ["homography", "fundamental", "essential"])
+def test_the_self_test_notices_a_wrong_model(model, monkeypatch):
+    def verify(a, b, matches, wanted, **options):
+        return siftgpu.verify(a, b[::-1] if wanted == model else b, matches, wanted, **options)
+
+    monkeypatch.setattr(selftest, "_check_blobs", lambda sift: None)
+    monkeypatch.setattr(selftest, "_check_tiles", lambda *_: None)
+    monkeypatch.setattr(selftest, "verify", verify)
+    with pytest.raises(DeviceError, match=f"failed the self-test: .*{model}"):
+        selftest.check()
+
+
 def test_the_self_test_passes_and_notices_each_kind_of_fault(monkeypatch):
     results, extract = [], Sift.extract
     monkeypatch.setattr(Sift, "extract", lambda *a: results.append(extract(*a)) or results[-1])
     selftest.check()
-    for fault, words in ((moved, "blob"), (unrepeatable, "two runs"), (not_invariant, "turned")):
+    assert [each.tiles > 1 for each in results[-2:]] == [True, False]
+    faults = {moved: "blob", unrepeatable: "two runs", not_invariant: "turned", seamed: "tiles"}
+    for fault, words in faults.items():
         faulty = (fault(features, call) for call, features in enumerate(results))
         monkeypatch.setattr(Sift, "extract", lambda *_, faulty=faulty: next(faulty))
         with pytest.raises(DeviceError, match=f"failed the self-test: .*{words}"):

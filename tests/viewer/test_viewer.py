@@ -16,6 +16,7 @@ from siftgpu.viewer.scene import Scene, View
 from siftgpu.viewer.viewer import Viewer
 from tests.support.commands import run, save, texture
 
+pytestmark = pytest.mark.opengl
 STRONG, FAINT = (24, 20), (70, 40)  # x, y
 SIZE = (384, 256 + 30)  # four times the image, and the caption
 OPTIONS = {"preset": "classic", "peak_threshold": 0.02, "upright": True}

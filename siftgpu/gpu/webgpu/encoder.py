@@ -84,9 +84,9 @@ class Encoder:
                 self._device.queue.submit([commands])
 
     def drain(self) -> None:
-        """Send all passes, and wait for them."""
-        self.send()
+        """Send all passes and writes, and wait for them."""
         with translated("waiting"):
+            self.send(self._close_pass())
             self._device.queue.on_submitted_work_done_sync()
         self._awaited = None
 
