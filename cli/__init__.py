@@ -37,6 +37,7 @@ def _main(module: str, arguments: Sequence[str] | None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # run as a program, and not called from one
         atexit.register(gc.freeze)  # skips the last garbage collection, a tenth of a short run
+        gc.set_threshold(50_000)  # at 700, collections take a twentieth of a job's Python
         if sys.platform == "win32":
             words = [name for word in words for name in _expanded(word)]
     with _standard_streams():

@@ -88,6 +88,11 @@ def summary_lines(report: Report, output: Path) -> Iterator[str]:
         f"pairs: {report.matched} matched{verified}, {report.pairs - report.matched} up to date"
         + bridges
     )
+    if report.skipped:
+        yield (
+            f"{report.skipped} pairs were skipped, since their largest features show no overlap; "
+            "--exact compares all"
+        )
     times = ", ".join(f"{stage} {time:.1f} s" for stage, time in report.seconds.items())
     yield f"{times} -> {output}"
     if len(report.folders) > 1:

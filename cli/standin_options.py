@@ -117,6 +117,7 @@ _VERIFICATION = {
 _MATCHER = {
     "FeatureMatching.type": _unneeded,
     **_in("SiftMatching FeatureMatching", **_DEVICE, guided_matching=_to("guided", _switch)),
+    "SiftMatching.cpu_brute_force_matcher": _if_on(exact=True),
     **_in("SiftMatching", max_ratio=_to("ratio", float), cross_check=_only(True)),
     **_in("SiftMatching TwoViewGeometry", **_VERIFICATION),  # they moved in 3.9
     **_in(

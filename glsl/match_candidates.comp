@@ -1,12 +1,13 @@
 // match_candidates.comp: applies the ratio test (Lowe 2004, section 7.1) and the cross-check.
-// Dispatch: one thread for each row of one pair. If GATHERED, the lists are those of a whole
-//           batch, and there is a row of groups for each of its pairs[].
+// Dispatch: a layer of groups for each of pairs[], with a thread for each of its rows.
 // Reads:    rows[], columns[]; if WITH_KEYPOINTS, both images' keypoints.
 // Writes:   the pair's part of nearest_columns[]; if WITH_KEYPOINTS, of points[] and details[] too.
+// The keys are in the order of the sets, and the results in that of the images, which keypoints tell.
 // With LOCAL_AFFINE no row is kept yet. Those that pass compete to be seeds[], and those that fail
 // only the ratio test remain candidates.
 #include "grid.glsl"
 #include "match_batch.glsl"
+#include "match_bundle.glsl"
 #include "match_keys.glsl"
 #include "match_keypoint.glsl"
 
@@ -16,26 +17,16 @@ uniform uint most_squared_distance;
 uniform bool cross_check;
 uniform uvec2 ratio_squared;  // as numerator and denominator
 
-// Where one pair lies in the lists.
-struct Gathered {
-    uint top;   // the pair's first row in the lists
-    uint left;  // and its first column
+// Where one pair lies in the blocks.
+struct Pair {
+    vec4 bounds;  // of the first image's features: the least x and y, then the width and height
+    uint top;     // its first row in the lists
+    uint left;    // and its first column
     uint row_count;
-    vec4 bounds;
+    uint first_keypoint, second_keypoint;
 };
-
-#if GATHERED
-layout(std430, binding = 8) readonly buffer Pairs { Gathered pairs[]; };
-#define PAIR pairs[gl_WorkGroupID.y]
-#define GROUP gl_WorkGroupID.x
-#define FIRST_SEED (gl_WorkGroupID.y * SEED_STRIDE)
-#else
-uniform uint row_count;
-uniform vec4 bounds;  // of the first image's features: the least x and y, then the width and height
-#define PAIR Gathered(0u, 0u, row_count, bounds)
-#define GROUP group_index()
-#define FIRST_SEED 0u
-#endif
+layout(std140, binding = 0) uniform Pairs { Pair pairs[BUNDLE]; };
+#define PAIR pairs[gl_WorkGroupID.z]
 
 #if WITH_KEYPOINTS
 layout(std430, binding = 0) writeonly buffer Points { vec4 points[]; };
@@ -50,7 +41,7 @@ layout(std430, binding = 6) buffer Seeds { uint seeds[]; };
 
 void offer_seed(uint row, vec2 xy, float ratio) {
     uvec2 cell = min(uvec2(max((xy - PAIR.bounds.xy) / PAIR.bounds.zw, 0.0) * float(SEED_GRID)), SEED_GRID - 1u);
-    atomicMin(seeds[FIRST_SEED + cell.y * SEED_GRID + cell.x], uint(1022.0 * ratio) << SEED_ROW_BITS | row);
+    atomicMin(seeds[gl_WorkGroupID.z * SEED_STRIDE + cell.y * SEED_GRID + cell.x], uint(1022.0 * ratio) << SEED_ROW_BITS | row);
 }
 #endif
 
@@ -69,7 +60,7 @@ vec2 similarity_between(vec4 from, vec4 to) {
 }
 
 void main() {
-    uint own_row = GROUP * 256u + gl_LocalInvocationIndex, row = PAIR.top + own_row;
+    uint own_row = group_index() * 256u + gl_LocalInvocationIndex, row = PAIR.top + own_row;
     if (own_row >= PAIR.row_count) return;
     RowKeys keys = rows[row];
     uint nearest = keys.low >> 9, second = keys.second >> 9;
@@ -82,7 +73,9 @@ void main() {
         second = min(second, column_best.y);
     }
 #if WITH_KEYPOINTS
-    MatchKeypoint a = first_keypoints[row], b = second_keypoints[PAIR.left + column];
+    MatchKeypoint a = first_keypoints[PAIR.first_keypoint + own_row], b = second_keypoints[PAIR.second_keypoint + column];
+    if (a.row == NO_ROW) return;
+    own_row = a.row, row = PAIR.top + a.row, column = b.row;
     candidate = candidate && is_less(stationary, distance(a.xy, b.xy));
     float ratio = float(nearest) / float(max(second, 1u));
     points[row] = candidate ? vec4(a.xy, b.xy) : vec4(NOWHERE);

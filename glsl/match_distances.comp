@@ -1,18 +1,28 @@
 // match_distances.comp: exact squared distances between two sets of descriptors, reduced to the best
 // two of each row and each column. The matrix is never stored.
-// Dispatch: one group for each tile of 128 rows and 128 columns. From tile `full_tiles` on, in
-//           either direction, there is padding.
-// Reads:    first[] (rows) and second[] (columns, numbered from `first_column`), from match_arrange.comp.
-// Writes:   rows[] and columns[]; or, with BY_TILE, each row's best two keys in each tile.
+// Dispatch: a layer for each of patches[], with a group for each tile of 128 rows and 128 columns.
+// Reads:    first[] (rows) and second[] (columns), from match_arrange.comp.
+// Writes:   rows[] and columns[]; or, with BY_TILE and one patch, each row's best two keys in each tile.
 // |a - b|^2 = |a|^2 + |b|^2 - 2 a . b, so this is a matrix product. Each thread holds 8x8 distances.
 // All sums are integers under 2^24, so float32 is exact.
+#include "match_bundle.glsl"
 #include "match_keys.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) readonly buffer First { uvec4 first[]; };
 layout(std430, binding = 1) readonly buffer Second { uvec4 second[]; };
-uniform uint first_column, slices;
-uniform ivec2 full_tiles;
+uniform uint slices;
+
+// A rectangle of one pair's matrix.
+struct Patch {
+    uint first_vector, second_vector;  // where its tiles begin in first[] and second[]
+    uint top, left;                    // and its keys in rows[] and columns[]
+    uint row_count, column_count;      // the rest of its last tiles is padding
+    uint first_column;                 // the number of its first column in the pair
+    uint unused;                       // a uniform block's records are multiples of 16 bytes
+};
+layout(std140, binding = 0) uniform Patches { Patch patches[BUNDLE]; };
+#define PATCH patches[gl_WorkGroupID.z]
 
 const float FAR = 16777215.0;  // 2^23 plus the distance that stands for none
 
@@ -24,9 +34,14 @@ layout(std430, binding = 4) writeonly buffer Tiles { uvec2 tiles[]; };
 // This is a double buffer for two slices of 16 elements; afterwards it holds each thread's best keys.
 shared uvec4 tile[2048];
 
+// Where this group's tiles begin in first[] and second[].
+uvec2 tile_starts() {
+    return uvec2(PATCH.first_vector, PATCH.second_vector) + gl_WorkGroupID.yx * (33u * 32u);
+}
+
 // Line 0..31 holds that word of four descriptors, and line 32 their norms.
 uvec4 read_line(uint line, uint vector) {
-    uvec2 from = (gl_WorkGroupID.yx * 33u + line) * 32u + vector % 32u;
+    uvec2 from = tile_starts() + 32u * line + vector % 32u;
     return vector < 32u ? first[from.x] : second[from.y];
 }
 
@@ -49,8 +64,8 @@ void store_slice(uvec4 words, uint slice) {
 // 2^23 plus the norms of four rows and four columns. Less twice their dot products, that leaves the
 // squared distances in the low 23 bits.
 mat4 norms(uint row, uint column) {
-    vec4 down = uintBitsToFloat(first[(gl_WorkGroupID.y * 33u + 32u) * 32u + row]) + 8388608.0;
-    vec4 across = uintBitsToFloat(second[(gl_WorkGroupID.x * 33u + 32u) * 32u + column]);
+    vec4 down = uintBitsToFloat(first[tile_starts().x + 1024u + row]) + 8388608.0;
+    vec4 across = uintBitsToFloat(second[tile_starts().y + 1024u + column]);
     return mat4(down + across.x, down + across.y, down + across.z, down + across.w);
 }
 
@@ -100,6 +115,9 @@ uint component(uvec4 four, uint index) {
 }
 
 void main() {
+    uvec2 corner = 128u * gl_WorkGroupID.yx;
+    if (corner.x >= PATCH.row_count || corner.y >= PATCH.column_count) return;
+
     // This thread multiplies vectors `row` and `row` + 16 by `column` and `column` + 16. Their bits
     // interleave so that neighbouring threads ask for the same ones, which are served at once.
     uint thread = gl_LocalInvocationIndex;
@@ -124,7 +142,7 @@ void main() {
         EACH_ELEMENT(MULTIPLY)
         store_slice(next, slice + 1u);
     }
-    if (any(greaterThanEqual(ivec2(gl_WorkGroupID.xy), full_tiles)))
+    if (corner.x + 128u > PATCH.row_count || corner.y + 128u > PATCH.column_count)
         nw = limited(nw), ne = limited(ne), sw = limited(sw), se = limited(se);
     barrier();
 
@@ -144,11 +162,11 @@ void main() {
     Best four = BEST_OF_FOUR(thread / 4u, 512u);
     uvec2 best = uvec2(component(four.first, thread % 4u), component(four.second, thread % 4u));
 
-    uint index = (thread < 128u ? gl_WorkGroupID.y : gl_WorkGroupID.x) * 128u + thread % 128u;
+    uint index = (thread < 128u ? PATCH.top + corner.x : PATCH.left + corner.y) + thread % 128u;
 #if BY_TILE
     if (thread < 128u) tiles[gl_WorkGroupID.x * gl_NumWorkGroups.y * 128u + index] = best;
 #else
-    if (thread < 128u) merge_row(index, first_column + gl_WorkGroupID.x * 128u + (best.x & 127u), best.x & ~511u, best.y);
+    if (thread < 128u) merge_row(index, PATCH.first_column + corner.y + (best.x & 127u), best.x & ~511u, best.y);
     else merge_column(index, best);
 #endif
 }

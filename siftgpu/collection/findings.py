@@ -80,6 +80,7 @@ def report_pieces(
         f"; {report.uncompared} of the {between} pairs that could join them were never compared, "
         f"so try --pairs {further}"
     ) * bool(report.uncompared)
+    untried += f"; {report.skipped} pairs were skipped, so try --exact" * bool(report.skipped)
     if report.unmatched:
         warn(
             f"these photos matched no other: {some_of(report.unmatched)}"

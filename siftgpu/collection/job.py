@@ -154,6 +154,7 @@ class Job:
     def _open(self, kind: type[D], path: Path, settings: Settings, *, has_work: bool) -> D:
         """Check the lists of pairs, start the workers, and open the output."""
         asked = self._choice.pairs or self._default_pairs()
+        self._report.exact = settings.pairs.exact
         self._methods = [each for each in asked if isinstance(each, str)]
         self._files = [each for each in asked if isinstance(each, Path)]
         self._listed = None if self._inputs.videos else self._read_files(self._inputs.names)

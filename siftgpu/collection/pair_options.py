@@ -31,6 +31,7 @@ class PairOptions:
     local_affine: bool = option(True, "Keep the matches that their neighbours agree with.")
     guided: bool = option(False, "Match a verified pair again, along its geometry.")
     ignore_stationary: bool = option(False, "Drop matches that do not move, as on a turntable.")
+    exact: bool = option(False, "Compare all features of every pair, whatever their sign.")
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -48,3 +49,4 @@ class PairKeywords(TypedDict, total=False):
     local_affine: bool
     guided: bool
     ignore_stationary: bool
+    exact: bool

@@ -44,6 +44,8 @@ class Report:
     uncompared: int = 0  # pairs between the pieces and unmatched images that were never matched
     spherical: list[str] = field(default_factory=list)  # by their XMP, but not by their camera
     still: int = 0  # frames of videos that were left out, since nothing had moved
+    exact: bool = True  # all features of every pair are compared, and not only those of equal sign
+    skipped: int = 0  # matched pairs that ended with their largest features, which show no overlap
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Unpickle a report, with defaults for the fields that an earlier version lacked."""
@@ -57,6 +59,7 @@ class Report:
 
     def add_pair(self, matched: MatchedPair) -> None:
         self.matched += 1
+        self.skipped += matched.skipped
         if matched.geometry and matched.geometry.verified:
             self.verified = (self.verified or 0) + 1
 

@@ -1,6 +1,6 @@
 // distances.cu: the keys of match_keys.glsl, from exact products of bytes on tensor cores.
 //
-// Each direction of a pair is a search of its own. That doubles the products, which are cheap,
+// Each direction of a pair has searches of its own. That doubles the products, which are cheap,
 // and lets each thread keep its rows' best two in registers, with no atomics and no barriers.
 
 const int TILE = 128;           // descriptors
@@ -33,11 +33,11 @@ extern "C" __global__ void arrange(Tile *tiles, const uint4 *descriptors, long l
 
 struct Search {
     const Tile *rows, *columns;
-    long long row_tiles, column_tiles;
     unsigned *keys;
-    long long indexed;  // the keys are `rows`, of four words; otherwise `columns`, of two
     const uint4 *keypoints;  // of the rows, two vectors each; if not null they are copied
     uint4 *gathered_keypoints;
+    long long top, bottom, left, right;  // the tiles that are compared, without the last of each
+    long long indexed;  // the keys are `rows`, of four words; otherwise `columns`, of two
 };
 
 // Adds the products of 16 rows and 8 columns over 32 bytes. A lane gets two columns of two rows.
@@ -81,8 +81,8 @@ const int GROUPS = 8;  // of rows, that a warp keeps in registers: half a tile
 // Launch: blocks of 128 threads; across, one for each two tiles of rows; down, one for each search.
 extern "C" __global__ __launch_bounds__(128, 3) void nearest_two(const Search *searches) {
     const Search search = searches[blockIdx.y];
-    int lane = threadIdx.x % 32, warp = blockIdx.x * 4 + threadIdx.x / 32;
-    if (warp / 2 >= search.row_tiles) return;
+    int lane = threadIdx.x % 32, warp = 2 * search.top + blockIdx.x * 4 + threadIdx.x / 32;
+    if (warp / 2 >= search.bottom) return;
     const Tile &own = search.rows[warp / 2];
     if (search.keypoints)
         for (int i = 128 * warp + lane; i < 128 * (warp + 1); i += 32)
@@ -92,7 +92,7 @@ extern "C" __global__ __launch_bounds__(128, 3) void nearest_two(const Search *s
 #pragma unroll
     for (int i = 0; i < GROUPS; ++i) rows[i] = load(own, warp % 2 * GROUPS + i, lane);
 
-    for (int number = 0; number < search.column_tiles; ++number) {
+    for (int number = search.left; number < search.right; ++number) {
         const Tile &tile = search.columns[number];
         int before[GROUPS];
 #pragma unroll

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,18 +31,24 @@ def tensor_cores(device: Device, products: float) -> Gpu | None:
     return gpu if gpu and gpu.capability >= _LEAST_CAPABILITY else None
 
 
-def arranged(gpu: Gpu, descriptors: NDArray[np.uint8]) -> CudaArray:
-    """Upload one image's descriptors, and arrange them as the `Tile`s of distances.cu."""
-    count, source = len(descriptors), CudaArray.uploaded(gpu, descriptors)
-    tiles = CudaArray.empty(gpu, (-(-count // _TILE), _TILE_BYTES), np.uint8)
-    if count:
-        gpu.launch("arrange", (len(tiles), 1), _TILE, tiles.address, source.address, count)
+def arranged(
+    gpu: Gpu, descriptors: NDArray[np.uint8], runs: Iterable[tuple[int, int]]
+) -> CudaArray:
+    """Upload one image's descriptors, and arrange them as the `Tile`s of distances.cu.
+
+    Each of the `runs` is a first tile and a number of descriptors. What lies between is padding.
+    """
+    source = CudaArray.uploaded(gpu, descriptors)
+    tiles = CudaArray.empty(gpu, (-(-len(descriptors) // _TILE), _TILE_BYTES), np.uint8)
+    for first, count in runs:
+        addresses = tiles.address + first * _TILE_BYTES, source.address + first * _TILE * 128
+        gpu.launch("arrange", (-(-count // _TILE), 1), _TILE, *addresses, count)
     return tiles
 
 
 def nearest_two(gpu: Gpu, searches: Sequence[tuple[int, ...]]) -> None:
     """Start searches without waiting. Each is a tuple of the members of distances.cu's `Search`."""
-    table = np.array(searches, np.int64)
-    if tiles := int(table[:, 2].max()):
-        uploaded = CudaArray.uploaded(gpu, table)
+    if searches:
+        table = np.array(searches, np.int64)
+        tiles, uploaded = int((table[:, 6] - table[:, 5]).max()), CudaArray.uploaded(gpu, table)
         gpu.launch("nearest_two", (-(-tiles // 2), len(table)), 128, uploaded.address)

@@ -50,6 +50,12 @@ def descriptors_of(features: Described) -> NDArray[np.uint8]:
     return whole
 
 
+def signs_of(features: Described) -> NDArray[np.int8]:
+    if not isinstance(features, Features) or features.sign is None:
+        raise ArgumentError("same_sign needs the blobs' signs: pass Features, not arrays")
+    return features.sign
+
+
 def check_alike(a: Described, b: Described) -> str | None:
     """Refuse descriptors that cannot match each other. Return a warning if they match poorly."""
     if not (isinstance(a, Features) and isinstance(b, Features)):

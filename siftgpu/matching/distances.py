@@ -1,42 +1,41 @@
-"""Records the matrix of distances between two sets, in dispatches of bounded work."""
+"""Records the matrices of distances between sets, in dispatches of bounded work."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import product
 from typing import Any, NamedTuple
 
 from siftgpu.gpu.arrays import DeviceArray
-from siftgpu.gpu.commands import NOTHING, Block, Commands
+from siftgpu.gpu.commands import BUFFERS, NOTHING, Block, Commands
+from siftgpu.gpu.memory import Scratch
 from siftgpu.gpu.shaders import Kernel
 from siftgpu.gpu.storage import Range
-from siftgpu.matching.guide import Guide
-from siftgpu.matching.sets import TILE, DeviceDescriptors, bands
+from siftgpu.matching.bundles import covering, may_join, most_members, upload_tables
+from siftgpu.matching.sets import TILE, TILE_BYTES, Comparison, DeviceDescriptors, Run, bands
 
 # Tiles along each side of one dispatch. 128 take an H100 2 ms, so a GPU a hundred times slower
 # stays well within a display driver's two seconds. A CPU should see Ctrl-C as soon.
 _BAND, _SOFTWARE_BAND = 128, 24
+ROW_BYTES, COLUMN_BYTES = 16, 8  # of the keys in match_keys.glsl
 
 
 class Patch(NamedTuple):
-    """The rectangle of the matrix that one dispatch covers, counted in tiles."""
+    """A rectangle of one pair's matrix."""
 
-    top: int
-    down: int
+    pair: Comparison[DeviceDescriptors]
+    rows: Run
+    columns: Run
+    first: Range  # the tiles of the rows
+    second: Range
+    top: int  # its first row among the keys of the whole batch
     left: int
-    across: int
-
-    def rows(self, array: DeviceArray, per_tile: int = TILE) -> Range:
-        return _tiles(array, per_tile, self.top, self.down)
-
-    def columns(self, array: DeviceArray, per_tile: int = TILE) -> Range:
-        return _tiles(array, per_tile, self.left, self.across)
 
 
-def _tiles(array: DeviceArray, per_tile: int, start: int, count: int) -> Range:
-    size = array.nbytes // len(array) * per_tile
-    return Range(array.buffer, array.offset + start * size, count * size)
+def part_of(array: DeviceArray, run: Run, per_tile: int = TILE) -> Range:
+    """Return the bytes for a run's tiles, of an array with so many items for each tile."""
+    size = array.nbytes // array.shape[0] * per_tile
+    return Range(array.buffer, array.offset + run.tile * size, run.tiles * size)
 
 
 def band(commands: Commands) -> int:
@@ -45,11 +44,17 @@ def band(commands: Commands) -> int:
 
 
 def patches(
-    commands: Commands, first: DeviceDescriptors, second: DeviceDescriptors
+    commands: Commands, pair: Comparison[DeviceDescriptors], top: int = 0, left: int = 0
 ) -> Iterator[Patch]:
-    """Yield the patches of the matrix row by row, from left to right."""
-    rows, columns = (bands(len(each.tiles), band(commands)) for each in (first, second))
-    return (Patch(*row, *column) for row, column in product(rows, columns))
+    """Yield a pair's patches row by row, from left to right, but for those of opposite signs."""
+    a, b, most = pair.first.tiles, pair.second.tiles, band(commands)
+    for rows in bands(pair.first.runs, most):
+        first = Range(a.buffer, a.offset + rows.tile * TILE_BYTES, rows.tiles * TILE_BYTES)
+        for columns in bands(pair.second.runs, most):
+            if rows.meets(columns):
+                start, size = b.offset + columns.tile * TILE_BYTES, columns.tiles * TILE_BYTES
+                corner = top + rows.tile * TILE, left + columns.tile * TILE
+                yield Patch(pair, rows, columns, first, Range(b.buffer, start, size), *corner)
 
 
 @cache
@@ -60,33 +65,91 @@ def kernel(epipolar: bool | None = None, by_tile: bool = False) -> Kernel:
     return Kernel.of("match_guided", BY_TILE=False, EPIPOLAR=epipolar)
 
 
-def record_distances(
-    commands: Commands,
-    sets: tuple[DeviceDescriptors, DeviceDescriptors],
-    patch: Patch,
-    guide: Guide | None = None,
-    **outputs: Block,
+class Bundle(NamedTuple):
+    """The patches of one dispatch, and all that it takes but its outputs."""
+
+    patches: list[Patch]
+    groups: tuple[int, int, int]
+    rows: range  # among the keys of the whole batch
+    columns: range
+    inputs: dict[str, Block]
+
+    def dispatch(self, commands: Commands, **outputs: Block) -> None:
+        """Record it into the outputs `rows` and `columns`, or `tiles`. A barrier must follow."""
+        (first, second, guide), rows, columns, *_ = self.patches[0]
+        arguments: dict[str, Any] = {"slices": 8}
+        if guide:
+            assert first.keypoints is not None and second.keypoints is not None
+            arguments = {"first_column": columns.tile * TILE, **guide.arguments}
+            arguments["lengths"] = columns.length, rows.length
+            outputs["firstkeypoints"] = part_of(first.keypoints, rows)
+            outputs["secondkeypoints"] = part_of(second.keypoints, columns)
+        program = kernel(guide.epipolar if guide else None, "tiles" in outputs)
+        commands.dispatch(
+            program, self.groups, then=NOTHING, arguments=arguments, **self.inputs, **outputs
+        )
+        commands.flush()
+
+
+def bundled(scratch: Scratch, members: Iterable[list[Patch]]) -> list[Bundle]:
+    """Make a bundle of each list of patches, and upload their tables."""
+    bundles, tables = [], []
+    for each in members:
+        _, rows, columns, firsts, seconds, tops, lefts = zip(*each, strict=True)
+        (first, first_starts), (second, second_starts) = covering(firsts, 16), covering(seconds, 16)
+        down, across = _span(tops, rows), _span(lefts, columns)
+        tables.append(
+            [
+                (a, b, top - down.start, left - across.start, r.length, c.length, c.tile * TILE, 0)
+                for a, b, top, left, r, c in zip(
+                    first_starts, second_starts, tops, lefts, rows, columns, strict=True
+                )
+            ]
+        )
+        groups = max(run.tiles for run in columns), max(run.tiles for run in rows), len(each)
+        bundles.append(Bundle(each, groups, down, across, {"first": first, "second": second}))
+    blocks = upload_tables(scratch, "match_distances.comp", "Patch", tables)
+    for bundle, block in zip(bundles, blocks, strict=True):
+        bundle.inputs["patches"] = block
+    return bundles
+
+
+def _span(starts: Sequence[int], runs: Sequence[Run]) -> range:
+    ends = (start + run.tiles * TILE for start, run in zip(starts, runs, strict=True))
+    return range(min(starts), max(ends))
+
+
+def _joined(all_patches: Iterable[Patch], most_groups: int) -> Iterator[list[Patch]]:
+    """Join the patches that follow each other and can share a dispatch. A guided one is alone."""
+    members, most, down, across = list[Patch](), most_members(), 0, 0
+    for patch in all_patches:
+        down, across = max(down, patch.rows.tiles), max(across, patch.columns.tiles)
+        if members and not (
+            len(members) < min(most, most_groups // (down * across))
+            and may_join((last := members[-1]).first, patch.first)
+            and may_join(last.second, patch.second)
+            and not (last.pair.guide or patch.pair.guide)
+        ):
+            yield members
+            members, down, across = [], patch.rows.tiles, patch.columns.tiles
+        members.append(patch)
+    if members:
+        yield members
+
+
+def record_keys(
+    commands: Commands, scratch: Scratch, all_patches: Iterable[Patch], rows: Range, columns: Range
 ) -> None:
-    """Record one patch into the outputs `rows` and `columns`, or `tiles`. A barrier must follow."""
-    first, second = sets
-    arguments: dict[str, Any] = {
-        "first_column": patch.left * TILE,
-        "slices": 8,
-        "full_tiles": (second.length // TILE - patch.left, first.length // TILE - patch.top),
-    }
-    if guide:
-        assert first.keypoints is not None and second.keypoints is not None
-        arguments |= guide.arguments
-        arguments["lengths"] = second.length - patch.left * TILE, first.length - patch.top * TILE
-        outputs["firstkeypoints"] = patch.rows(first.keypoints)
-        outputs["secondkeypoints"] = patch.columns(second.keypoints)
-    commands.dispatch(
-        kernel(guide.epipolar if guide else None, "tiles" in outputs),
-        (patch.across, patch.down),
-        then=NOTHING,
-        arguments=arguments,
-        first=patch.rows(first.tiles, 1),
-        second=patch.columns(second.tiles, 1),
-        **outputs,
-    )
-    commands.flush()
+    """Record patches into a batch's keys of `rows` and `columns`. A barrier must follow."""
+    bottom = right = 0  # of the keys that earlier dispatches may still be writing
+    for bundle in bundled(scratch, _joined(all_patches, band(commands) ** 2)):
+        down, across = bundle.rows, bundle.columns
+        commands.barrier(BUFFERS if down.start < bottom or across.start < right else NOTHING)
+        bottom, right = max(bottom, down.stop), max(right, across.stop)
+        bundle.dispatch(
+            commands,
+            rows=rows.buffer.part(rows.offset + ROW_BYTES * down.start, ROW_BYTES * len(down)),
+            columns=columns.buffer.part(
+                columns.offset + COLUMN_BYTES * across.start, COLUMN_BYTES * len(across)
+            ),
+        )

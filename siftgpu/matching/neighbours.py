@@ -8,8 +8,8 @@ from siftgpu.gpu.arrays import DeviceArray
 from siftgpu.gpu.commands import BUFFERS, Commands
 from siftgpu.gpu.memory import Scratch
 from siftgpu.gpu.shaders import Kernel
-from siftgpu.matching.distances import band, patches, record_distances
-from siftgpu.matching.sets import TILE, DeviceDescriptors
+from siftgpu.matching.distances import band, bundled, part_of, patches
+from siftgpu.matching.sets import TILE, Comparison, DeviceDescriptors
 
 
 def record_neighbours(
@@ -20,7 +20,7 @@ def record_neighbours(
     positions: DeviceArray | None = None,
     radius: float = 0.0,
 ) -> DeviceArray:
-    """Record the search between two sets that are not empty, and return its array.
+    """Record the search between two sets that are neither empty nor sorted, and return its array.
 
     A row has the index and the squared distance of the nearest, then of the second; -1 is none.
     With the `positions` of the second set, the two lie more than `radius` apart.
@@ -31,20 +31,22 @@ def record_neighbours(
     receipt = scratch.array("receipt", (1,), [("serial", np.uint32)], host=True)
     commands.expect_serial(receipt)
     commands.barrier(BUFFERS)
-    for patch in patches(commands, first, second):
-        record_distances(commands, (first, second), patch, tiles=tiles)
+    alone = ([patch] for patch in patches(commands, Comparison(first, second)))
+    for bundle in bundled(scratch, alone):
+        _, rows, columns, *_ = bundle.patches[0]
+        bundle.dispatch(commands, tiles=tiles)
         commands.barrier(BUFFERS)
         commands.dispatch(
             Kernel.of("match_neighbours", BY_TILE=True, ELSEWHERE=positions is not None),
-            (patch.down, 1),
+            (rows.tiles, 1),
             then=BUFFERS,
             arguments={
-                "first_column": patch.left * TILE,
-                "tile_count": patch.across,
+                "first_column": columns.tile * TILE,
+                "tile_count": columns.tiles,
                 "radius": radius,
             },
             tiles=tiles,
-            neighbours=patch.rows(neighbours),
+            neighbours=part_of(neighbours, rows),
             receipt=receipt,
             **({} if positions is None else {"positions": positions}),
         )

@@ -1,24 +1,30 @@
-"""A batch's distances on tensor cores, in place of one dispatch for each pair.
+"""A batch's distances on tensor cores, in place of match_distances.comp.
 
 CUDA leaves the keys, and the keypoints of the same features, in memory that it shares with OpenGL.
-They lie pair after pair, so one dispatch then finds the candidates of all.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
 from siftgpu import cuda
-from siftgpu.cuda import CudaArray, SharedBuffer, address_of, arranged
-from siftgpu.gpu.arrays import DeviceArray
+from siftgpu.cuda import CudaArray, SharedBuffer, arranged
 from siftgpu.gpu.memory import Scratch
-from siftgpu.gpu.shaders import record
-from siftgpu.gpu.storage import aligned
-from siftgpu.matching.sets import TILE, Bounds, DescriptorSet, keypoint_record
+from siftgpu.gpu.storage import Range
+from siftgpu.matching.distances import COLUMN_BYTES, ROW_BYTES
+from siftgpu.matching.sets import (
+    TILE,
+    Bounds,
+    Comparison,
+    DescriptorSet,
+    Run,
+    Runs,
+    keypoint_record,
+    length_of,
+)
 
 
 class CudaDescriptors(NamedTuple):
@@ -28,6 +34,7 @@ class CudaDescriptors(NamedTuple):
     tiles: CudaArray
     keypoints: CudaArray | None
     bounds: Bounds
+    runs: Runs
 
     @property
     def nbytes(self) -> int:
@@ -35,59 +42,62 @@ class CudaDescriptors(NamedTuple):
 
     @classmethod
     def of(cls, gpu: cuda.Gpu, source: DescriptorSet) -> CudaDescriptors:
-        tiles, keypoints = arranged(gpu, source.descriptors), None
+        runs, keypoints = source.runs, None
+        tiles = arranged(gpu, source.descriptors, [(run.tile, run.length) for run in runs])
         if source.keypoints is not None:
             keypoints = CudaArray.empty(gpu, (len(tiles) * TILE,), source.keypoints.dtype)
             gpu.upload(keypoints.address, source.keypoints)
-        return cls(len(source.descriptors), tiles, keypoints, source.bounds)
+        return cls(length_of(runs), tiles, keypoints, source.bounds, runs)
+
+
+class Keys(NamedTuple):
+    """What a search leaves for match_candidates.comp."""
+
+    rows: Range
+    columns: Range
+    keypoints: list[tuple[Range, Range]]  # of each pair's two sets, if they have any
 
 
 def start_search(
     scratch: Scratch,
-    pairs: Sequence[tuple[CudaDescriptors, CudaDescriptors]],
+    pairs: Sequence[Comparison[CudaDescriptors]],
     tops: Sequence[int],
     lefts: Sequence[int],
     *,
     cross_check: bool,
-) -> dict[str, DeviceArray]:
-    """Start the search, and return the blocks of match_candidates.comp that it fills.
+) -> Keys:
+    """Start the search, and return what it fills. That is ready once CUDA's stream is idle.
 
-    They are ready once CUDA's stream is idle. `tops` and `lefts` are where each pair's rows and
-    columns begin, and where the last ones end.
+    `tops` and `lefts` are where each pair's rows and columns begin, and where the last ones end.
     """
-    gpu = pairs[0][0].tiles.gpu
-    keypoint_bytes = 0 if pairs[0][0].keypoints is None else keypoint_record().itemsize
-    table = np.zeros(len(pairs), record("match_candidates.comp", "Gathered"))
-    table["top"], table["left"] = tops[:-1], lefts[:-1]
-    table["row_count"] = [a.length if b.length else 0 for a, b in pairs]
-    table["bounds"] = [a.bounds for a, _ in pairs]
-    sizes = {
-        "pairs": table.nbytes,
-        "rows": 16 * tops[-1],
-        "columns": 8 * lefts[-1],
-        "firstkeypoints": keypoint_bytes * tops[-1],
-        "secondkeypoints": keypoint_bytes * lefts[-1],
-    }
-    buffer = scratch.room(
-        "gathered", sum(map(aligned, sizes.values())), partial(SharedBuffer, scratch.device)
-    )
-    blocks, offset = {}, 0
-    for name, size in sizes.items():
-        blocks[name] = DeviceArray(buffer, offset, (size,), np.uint8)
-        offset += aligned(size)
-    _, rows, columns, first_keypoints, second_keypoints = map(address_of, blocks.values())
-
-    searches = []
-    for (a, b), top, left in zip(pairs, tops, lefts, strict=False):
-        for own, other, keys, indexed, keypoints in (
-            (a, b, rows + 16 * top, True, first_keypoints + keypoint_bytes * top),
-            (b, a, columns + 8 * left, False, second_keypoints + keypoint_bytes * left),
+    size = 0 if pairs[0].first.keypoints is None else keypoint_record().itemsize
+    sizes = ROW_BYTES * tops[-1], COLUMN_BYTES * lefts[-1], size * tops[-1], size * lefts[-1]
+    rows, columns, firsts, seconds, end = accumulate(sizes, initial=0)
+    buffer = scratch.room("gathered", max(end, 1), partial(SharedBuffer, scratch.device))
+    base, searches, gathered = buffer.address, [], []
+    for (a, b, _), top, left in zip(pairs, tops, lefts, strict=False):
+        copies = (
+            Range(buffer, firsts + size * top, size * TILE * len(a.tiles)),
+            Range(buffer, seconds + size * left, size * TILE * len(b.tiles)),
+        )
+        gathered.append(copies)
+        for own, other, keys, indexed, copy in (
+            (a, b, rows + ROW_BYTES * top, True, copies[0]),
+            (b, a, columns + COLUMN_BYTES * left, False, copies[1]),
         ):
-            lengths = len(own.tiles), len(other.tiles) if indexed or cross_check else 0
             source = 0 if own.keypoints is None else own.keypoints.address
-            searches.append(
-                (own.tiles.address, other.tiles.address, *lengths, keys, indexed, source, keypoints)
-            )
-    gpu.upload(buffer.address, table)
-    cuda.nearest_two(gpu, searches)
-    return blocks
+            addresses = own.tiles.address, other.tiles.address, base + keys, source
+            for run in own.runs:
+                across = _tiles_met(run, other.runs) if indexed or cross_check else (0, 0)
+                searches.append(
+                    (*addresses, base + copy.offset, run.tile, run.end, *across, indexed)
+                )
+    cuda.nearest_two(pairs[0].first.tiles.gpu, searches)
+    both = Range(buffer, rows, sizes[0]), Range(buffer, columns, sizes[1])
+    return Keys(*both, gathered if size else [])
+
+
+def _tiles_met(run: Run, others: Runs) -> tuple[int, int]:
+    """Return where the runs that `run` meets begin and end. They follow each other."""
+    met = [other for other in others if run.meets(other)]
+    return (met[0].tile, met[-1].end) if met else (0, 0)

@@ -1,10 +1,11 @@
-"""The three kinds of batch: matching with its geometry, geometry alone, and nearest neighbours."""
+"""The kinds of batch: screening, matching with its geometry, geometry alone, and neighbours."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +21,16 @@ from siftgpu.gpu.device import Device
 from siftgpu.gpu.memory import Scratch
 from siftgpu.gpu.shaders import record
 from siftgpu.matching.guide import Guide
-from siftgpu.matching.matcher import Comparison, MatchLists, record_matching
+from siftgpu.matching.matcher import MatchLists, record_matching
 from siftgpu.matching.neighbours import record_neighbours
 from siftgpu.matching.rules import Rules
-from siftgpu.matching.sets import DescriptorSet, Uploads, allocate_sets
+from siftgpu.matching.screening import agreements, record_screening
+from siftgpu.matching.sets import Comparison, DescriptorSet, Uploads, allocate_sets
 from siftgpu.twoview.batch import PairBatch
 from siftgpu.twoview.cache import CudaDescriptorCache, DescriptorCache
+
+Found = TypeVar("Found")
+Result = TypeVar("Result")
 
 
 class Request(NamedTuple):
@@ -69,15 +74,14 @@ def require_room(device: Device, matches: int) -> None:
         )
 
 
-class _MatchArrays(NamedTuple):
+class _SearchArrays(NamedTuple, Generic[Found]):
     clearing: Commands
     uploads: Uploads
-    lists: MatchLists
-    estimates: Estimates | None
+    found: Found
 
 
-class MatchBatch(PairBatch[_MatchArrays, list[Outcome]]):
-    """Matches pairs, and verifies those that have a problem without a trip to the host."""
+class _SearchBatch(PairBatch[_SearchArrays[Found], Result]):
+    """Pairs whose descriptors are searched. They are uploaded, unless a cache has them."""
 
     doing = "matching"
 
@@ -101,6 +105,11 @@ class MatchBatch(PairBatch[_MatchArrays, list[Outcome]]):
         self._tensor_cores = isinstance(cache, CudaDescriptorCache)
         self._uploaded = {} if self._tensor_cores else new  # that cache fills itself
 
+    @abstractmethod
+    def record_pairs(
+        self, commands: Commands, scratch: Scratch, pairs: list[Comparison[Any]], clearing: Commands
+    ) -> Found: ...
+
     def submit(self, meanwhile: Callable[[], None]) -> None:
         try:
             super().submit(meanwhile)
@@ -109,46 +118,73 @@ class MatchBatch(PairBatch[_MatchArrays, list[Outcome]]):
                 self._cache.close()
             raise
         if self._cache:
-            self._cache.pinned = False
+            self._cache.settle()
 
-    def record(self, commands: Commands, scratch: Scratch) -> _MatchArrays:
+    def record(self, commands: Commands, scratch: Scratch) -> _SearchArrays[Found]:
         requests = self._requests
         if self._cache:
             stored = self._cache.admit({k: None for each in requests for k in each[:2]}, self._new)
         else:
             stored = allocate_sets(scratch, self._new)
-        uploads = Uploads(scratch, self._uploaded, stored)
+        uploads, clearing = Uploads(scratch, self._uploaded, stored), self.device.commands()
         pairs = [Comparison(stored[a], stored[b], guide) for a, b, guide, _ in requests]
-        clearing, estimates = self.device.commands(), None
-        lists = record_matching(commands, scratch, pairs, self._rules, clearing)
+        found = self.record_pairs(commands, scratch, pairs, clearing)
         self.device.execute(clearing)
-        models = {model for each in requests if each.problem for model in each.problem.models}
-        if lists.spans is not None and lists.correspondences is not None and models:
-            assert self._criteria
-            require_room(self.device, len(lists.correspondences))
-            commands.barrier(BUFFERS)
-            estimates = record_search(
-                commands, scratch, lists.spans, lists.correspondences, models, self._criteria
-            )
-        return _MatchArrays(clearing, uploads, lists, estimates)
+        return _SearchArrays(clearing, uploads, found)
 
-    def upload(self, arrays: _MatchArrays, meanwhile: Callable[[], None]) -> None:
+    def upload(self, arrays: _SearchArrays[Found], meanwhile: Callable[[], None]) -> None:
         arrays.uploads.send(self._uploaded.values())
-        if arrays.estimates:
-            arrays.estimates.upload_problems([e.problem or Problem(()) for e in self._requests])
         if self._tensor_cores:
             meanwhile()
             cuda.accelerator(self.device).wait()
 
-    def prepare_next(self, arrays: _MatchArrays) -> None:
+    def prepare_next(self, arrays: _SearchArrays[Found]) -> None:
         self.device.execute(arrays.clearing)
 
-    def download(self, arrays: _MatchArrays) -> list[Outcome]:
-        spans, outcomes = arrays.lists.found(), []
-        estimates = arrays.estimates
+
+class ScreenBatch(_SearchBatch[DeviceArray, list[float]]):
+    """Finds each pair's agreement, which tells whether it is worth matching."""
+
+    def record_pairs(
+        self, commands: Commands, scratch: Scratch, pairs: list[Comparison[Any]], clearing: Commands
+    ) -> DeviceArray:
+        return record_screening(commands, scratch, pairs, self._rules, clearing)
+
+    def download(self, arrays: _SearchArrays[DeviceArray]) -> list[float]:
+        return agreements(arrays.found)
+
+
+_Matched = tuple[MatchLists, Estimates | None]
+
+
+class MatchBatch(_SearchBatch[_Matched, list[Outcome]]):
+    """Matches pairs, and verifies those that have a problem without a trip to the host."""
+
+    def record_pairs(
+        self, commands: Commands, scratch: Scratch, pairs: list[Comparison[Any]], clearing: Commands
+    ) -> _Matched:
+        lists = record_matching(commands, scratch, pairs, self._rules, clearing)
+        models = {model for each in self._requests if each.problem for model in each.problem.models}
+        if lists.spans is None or lists.correspondences is None or not models:
+            return lists, None
+        assert self._criteria
+        require_room(self.device, len(lists.correspondences))
+        commands.barrier(BUFFERS)
+        return lists, record_search(
+            commands, scratch, lists.spans, lists.correspondences, models, self._criteria
+        )
+
+    def upload(self, arrays: _SearchArrays[_Matched], meanwhile: Callable[[], None]) -> None:
+        if estimates := arrays.found[1]:
+            estimates.upload_problems([each.problem or Problem(()) for each in self._requests])
+        super().upload(arrays, meanwhile)
+
+    def download(self, arrays: _SearchArrays[_Matched]) -> list[Outcome]:
+        (lists, estimates), outcomes = arrays.found, []
+        spans = lists.found()
         found = estimates.download(spans) if estimates else [Findings({}, {}, {})] * len(spans)
         for (first, length), own in zip(spans, found, strict=True):
-            matches, distinctive = arrays.lists.download(first, length, self._rules.local_affine)
+            matches, distinctive = lists.download(first, length, self._rules.local_affine)
             outcomes.append(Outcome(matches, own, distinctive))
         return outcomes
 

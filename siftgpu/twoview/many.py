@@ -24,7 +24,7 @@ from siftgpu.geometry.models import (
     require_model,
 )
 from siftgpu.host.options import refuse_unknown
-from siftgpu.matching.descriptors import Described, check_alike, descriptors_of, on_host
+from siftgpu.matching.descriptors import Described, check_alike, descriptors_of, on_host, signs_of
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sets import DescriptorSet
 from siftgpu.twoview.batches import Request
@@ -51,6 +51,7 @@ class Options(TypedDict, total=False):
     max_distance: float | None
     guide: Geometry | ArrayLike | None
     local_affine: bool
+    same_sign: bool
     max_error: float
     seed: int
     max_samples: int | None
@@ -122,7 +123,7 @@ class _ManyPairs:
             max_samples=options.get("max_samples"),
             max_false_alarms=options.get("max_false_alarms", DEFAULT_FALSE_ALARMS),
         )
-        guide = options.get("guide")
+        guide, self._same_sign = options.get("guide"), bool(options.get("same_sign"))
         self._guide = None if guide is None else GivenGuide.of(guide)
         self._cameras = _camera_lookup(model, options.get("cameras"), features, self._warn)
         self._guides_cameras = self._guide.cameras if self._guide else None
@@ -143,12 +144,14 @@ class _ManyPairs:
         """Return an image's set, with the camera's distortion taken out of its keypoints."""
         key, camera = key_and_camera
         features = self._features(key)
-        if not (self._model or self._guide or self._rules.local_affine):
-            return DescriptorSet(descriptors_of(features))
         if self._model and isinstance(features, Features):
             require_finite(f"image {key!r}", features.keypoints)
-        why = "a model" if self._model else "a guide" if self._guide else "local_affine"
-        return set_with_keypoints(features, camera, self._rules, why)
+        if self._model or self._guide or self._rules.local_affine:
+            why = "a model" if self._model else "a guide" if self._guide else "local_affine"
+            loaded = set_with_keypoints(features, camera, self._rules, why)
+        else:
+            loaded = DescriptorSet(descriptors_of(features))
+        return loaded.by_sign(signs_of(features)) if self._same_sign else loaded
 
     def _request(self, pair: Any) -> tuple[tuple[Any, Any, Cameras | None], Request]:
         try:
@@ -181,7 +184,8 @@ class _ManyPairs:
         ):
             a, b, _ = first[0]
             if not self._guide:
-                stream.expect(length_hint(pairs) * length_hint(a) * length_hint(b))
+                products = length_hint(pairs) * length_hint(a) * length_hint(b)
+                stream.expect(products / 2 if self._same_sign else products)
             for (a, b, cameras), outcome in outcomes:
                 assert outcome
                 matches, found, _ = outcome

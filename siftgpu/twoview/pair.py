@@ -12,7 +12,7 @@ from siftgpu.cameras import Camera, undistorted
 from siftgpu.errors import ArgumentError, SiftWarning
 from siftgpu.features import Features, Floats, Geometry, Matches
 from siftgpu.gpu.discovery import open_device
-from siftgpu.matching.descriptors import Described, check_alike, descriptors_of, on_host
+from siftgpu.matching.descriptors import Described, check_alike, descriptors_of, on_host, signs_of
 from siftgpu.matching.guide import Guide, guided_max_distance
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sets import DescriptorSet
@@ -56,6 +56,7 @@ def match(
     *,
     guide: Geometry | ArrayLike | None = None,
     local_affine: bool = False,
+    same_sign: bool = False,
     device: int | str | None = None,
 ) -> Matches:
     """Match each feature of `a` to its nearest in `b`, if that passes Lowe's `ratio` test.
@@ -64,7 +65,8 @@ def match(
     `guide` from `verify`, only the pairs that its geometry allows compete, and `max_distance` has a
     default. A 3x3 matrix as `guide` maps `a` to `b`, or is a fundamental matrix if its rank is 2,
     and allows 4 pixels. With `local_affine`, the matches that pass are only seeds: what is kept is
-    every nearest neighbour that agrees with the matches around one.
+    every nearest neighbour that agrees with the matches around one. With `same_sign`, a dark blob
+    is never compared with a bright one, which halves the work.
     """
     rules, request = Rules(ratio, cross_check, max_distance, bool(local_affine)), Request(0, 1)
     a, b = on_host(a), on_host(b)
@@ -81,6 +83,8 @@ def match(
         why = "local_affine" if guide is None else "guided matching"
         first = set_with_keypoints(a, cameras and cameras[0], rules, why)
         second = set_with_keypoints(b, cameras and cameras[1], rules, why)
+    if same_sign:
+        first, second = first.by_sign(signs_of(a)), second.by_sign(signs_of(b))
     if not (len(first.descriptors) and len(second.descriptors)):
         return no_matches()
     return MatchBatch(open_device(device), [request], {0: first, 1: second}, rules).run()[0].matches

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from siftgpu import cuda
@@ -11,10 +12,10 @@ from siftgpu.geometry import ransac
 from siftgpu.geometry.models import Criteria, Findings
 from siftgpu.gpu.discovery import open_device
 from siftgpu.gpu.stream import Task, failing_last, pipelined
-from siftgpu.matching import distances, matcher, sets
+from siftgpu.matching import candidates, distances, matcher, screening, sets
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sets import DescriptorSet
-from siftgpu.twoview.batches import Given, MatchBatch, Outcome, Request, VerifyBatch
+from siftgpu.twoview.batches import Given, MatchBatch, Outcome, Request, ScreenBatch, VerifyBatch
 from siftgpu.twoview.cache import CACHE_BYTES, CudaDescriptorCache, DescriptorCache
 
 Tag = TypeVar("Tag")
@@ -36,6 +37,7 @@ class Pace(NamedTuple):
 # sure to span. A software renderer does the work as it is submitted, so nothing can run ahead.
 GPU_PACE = Pace(pairs=128, rows=2**19 - 2**17, products=40 * 8192**2, ahead=1)
 SOFTWARE_PACE = Pace(pairs=8, rows=2**14, products=4096**2, ahead=0)
+_MOST_WAITING = 4  # times a pace's pairs in a batch, with those that only pass through
 
 
 class PairStream:
@@ -55,17 +57,19 @@ class PairStream:
         self._load, self._device = load, open_device(device)
         self._cache = DescriptorCache(self._device, cache_bytes)
         self._cuda_cache = CudaDescriptorCache(self._device, cache_bytes)
-        self._lengths: dict[Hashable, int] = {}
+        self._runs: dict[Hashable, sets.Runs] = {}
         self._pace = self._cuda_pace = pace = SOFTWARE_PACE if self._device.software else GPU_PACE
         if cache_bytes >= CACHE_BYTES:  # the memory is not limited, and NVIDIA's blocks span more
             self._cuda_pace = pace._replace(rows=2 * pace.rows, products=2 * pace.products)
 
-    def prepare(self, rules: Rules, models: Iterable[str], guided: bool) -> None:
+    def prepare(self, rules: Rules, models: Iterable[str], guided: bool, screened: bool) -> None:
         """Have the driver build, meanwhile, the programs for matching with keypoints."""
         device = self._device
         kernels = [
             *map(distances.kernel, (None, True, False) if guided else (None,)),
             sets.ARRANGE,
+            candidates.kernel(rules, with_keypoints=True),
+            *[screening.AGREEMENT] * screened,
             *filter(None, matcher.kernels(rules, with_keypoints=True)),
             *(kernel for model in models for kernel in ransac.kernels(model, device.software)),
             ransac.PREPARE,
@@ -77,27 +81,48 @@ class PairStream:
         """Say how many pairs of descriptors are to come, so that CUDA may start in time."""
         cuda.expect_matching(self._device, products)
 
+    def screen(
+        self, requests: Iterable[tuple[Tag, Request | None]], rules: Rules
+    ) -> Generator[tuple[Tag, float | None], None, None]:
+        """Yield each pair's agreement. The keys are those of sets of `screening.largest`."""
+        return self._search(requests, partial(ScreenBatch, rules=rules), counted=False)
+
     def match(
         self,
         requests: Iterable[tuple[Tag, Request | None]],
         rules: Rules,
         criteria: Criteria | None = None,
     ) -> Generator[tuple[Tag, Outcome | None], None, None]:
+        return self._search(requests, partial(MatchBatch, rules=rules, criteria=criteria))
+
+    def _search(
+        self,
+        requests: Iterable[tuple[Tag, Request | None]],
+        kind: Callable[..., Task[list[Result]]],
+        counted: bool = True,
+    ) -> Generator[tuple[Tag, Result | None], None, None]:
+        """Run batches of a `kind`. `counted` is whether its pairs count among those CUDA did."""
         loaded: dict[Hashable, DescriptorSet] = {}  # for the batch that is being put together
-        cache = self._cache  # that of the last batch
+        cache, products = self._cache, 0  # the cache of the last batch, and this one's products
 
         def share(request: Request) -> tuple[float, float]:
+            nonlocal products
             for key in request[:2]:
                 if key not in cache and key not in loaded:
                     loaded[key] = self._load(key)
-                    self._lengths[key] = len(loaded[key].descriptors)
-            rows, columns = self._lengths[request.first], self._lengths[request.second]
-            pace = self._cuda_pace if cache is self._cuda_cache else self._pace
-            return (max(rows, columns) + sets.TILE) / pace.rows, rows * columns / pace.products
+                    self._runs[key] = loaded[key].runs
+            both = self._runs[request.first], self._runs[request.second]
+            tiles, own = max(runs[-1].end if runs else 1 for runs in both), sets.products(*both)
+            pace, products = (
+                self._cuda_pace if cache is self._cuda_cache else self._pace,
+                products + own,
+            )
+            return tiles * sets.TILE / pace.rows, own / pace.products
 
-        def task(batch: list[Request]) -> MatchBatch:
-            nonlocal cache
-            cache = self._cache_for(batch)
+        def task(batch: list[Request]) -> Task[list[Result]]:
+            nonlocal cache, products
+            cache, products = self._cache_for(batch, products), 0
+            cuda.done["pairs"] += len(batch) * (counted and cache is self._cuda_cache)
             cache.pinned = True
             wanted = dict.fromkeys(key for request in batch for key in request[:2])
             try:
@@ -106,7 +131,7 @@ class PairStream:
                 cache.pinned = False
                 raise
             loaded.clear()
-            return MatchBatch(self._device, batch, new, rules, criteria, cache)
+            return kind(self._device, batch, new, cache=cache)
 
         return self._run(requests, share, task)
 
@@ -124,12 +149,10 @@ class PairStream:
         for cache in self._cache, self._cuda_cache:
             self._device.free(cache.close)
 
-    def _cache_for(self, batch: list[Request]) -> DescriptorCache:
+    def _cache_for(self, batch: list[Request], products: int) -> DescriptorCache:
         """Choose between the device's own search and the tensor cores, and return its cache."""
-        products = sum(self._lengths[each.first] * self._lengths[each.second] for each in batch)
         if any(each.guide for each in batch) or not cuda.tensor_cores(self._device, products):
             return self._cache
-        cuda.done["pairs"] += len(batch)
         return self._cuda_cache
 
     def _run(
@@ -150,13 +173,20 @@ class PairStream:
             sized: Iterable[tuple[Tag, Item | None, tuple[float, float]]],
         ) -> Iterator[Batch[Tag, Item]]:
             batch: Batch[Tag, Item] = []
-            rows = products = 0.0
+            pace, items, rows, products, running = self._pace, 0, 0.0, 0.0, False
             for tag, item, more in sized:
                 batch.append((tag, item))
-                rows, products = rows + more[0], products + more[1]
-                if not 0 < rows < 1 or products >= 1 or len(batch) >= self._pace.pairs:
+                items, rows, products = (
+                    items + (item is not None),
+                    rows + more[0],
+                    products + more[1],
+                )
+                full = max(rows, products) >= 1 or items >= pace.pairs
+                # Passing None on at once would mean waiting for the batch that is running.
+                if full or len(batch) >= _MOST_WAITING * pace.pairs or not (items or running):
                     yield batch
-                    batch, rows, products = [], 0, 0
+                    running = bool(items and pace.ahead)
+                    batch, items, rows, products = [], 0, 0, 0
             if batch:
                 yield batch
 

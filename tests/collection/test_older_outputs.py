@@ -3,7 +3,8 @@
 Each database in data/ holds a.png and b.png, with 40 `classic` features each, and their pair.
 Each outputs-*.zip holds two photos with EXIF, and the four kinds of output that they gave with
 `--max-features 40`. v1 is from version 0.1.0, and v2 from between that and 0.2.0. Since no copy
-keeps a file's inode, a file's state was taken to be its size in those two.
+keeps a file's inode, a file's state was taken to be its size in those two. v3 has only the two
+collections, in version 3 of our tables, and test_search.py opens it.
 """
 
 import pickle

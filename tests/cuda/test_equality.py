@@ -18,6 +18,7 @@ from siftgpu.cuda import jpeg_accelerator, starting
 from siftgpu.cuda.jpeg.scan import plain_scan
 from siftgpu.gpu.discovery import open_device
 from tests.images.test_tensors import assert_same
+from tests.matching.test_signs import signed
 from tests.support import SAMPLES, jpegs
 
 torch = pytest.importorskip("torch")
@@ -169,6 +170,20 @@ def test_tensor_cores_match_as_opengl_does(ratio, cross_check):
     sets += [words[:1], words[1:2], words, random.integers(0, 2, (700, 128), np.uint8)]
     pairs = list(product(range(len(sets)), repeat=2)) * 2
     options = {"ratio": ratio, "cross_check": cross_check}
+    found = list(siftgpu.match_many(sets, pairs, **options))
+    assert starting.done["pairs"] == len(pairs)
+    with opengl_alone():
+        for ours, theirs in zip(found, siftgpu.match_many(sets, pairs, **options), strict=True):
+            assert np.array_equal(ours.pairs, theirs.pairs)
+            assert np.array_equal(ours.distance, theirs.distance)
+
+
+@pytest.mark.parametrize("cross_check", [True, False])
+def test_tensor_cores_match_equal_signs_as_opengl_does(cross_check):
+    sets = [*signed((3000, 700), ((-1, 1), (-1, 0, 1))), *signed((129, 1000), ((1,), (-1,)))]
+    sets.append(sets[0][:0])
+    pairs = list(product(range(len(sets)), repeat=2)) * 4
+    options = {"same_sign": True, "cross_check": cross_check}
     found = list(siftgpu.match_many(sets, pairs, **options))
     assert starting.done["pairs"] == len(pairs)
     with opengl_alone():

@@ -1,6 +1,7 @@
 """Records the stages' commands for a GPU that is not there, so that tests can read the steps."""
 
 from collections import defaultdict
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,11 +15,12 @@ from siftgpu.geometry.models import SAMPLE_SIZES, Criteria
 from siftgpu.geometry.ransac import record_search
 from siftgpu.gpu.arrays import DeviceArray
 from siftgpu.gpu.commands import Commands, Dispatch, Flush
-from siftgpu.matching import matcher
+from siftgpu.gpu.storage import Range
+from siftgpu.matching import matcher, screening
 from siftgpu.matching.guide import Guide
 from siftgpu.matching.neighbours import record_neighbours
 from siftgpu.matching.rules import Rules
-from siftgpu.matching.sets import DescriptorSet, Uploads, allocate_sets, keypoint_record
+from siftgpu.matching.sets import Comparison, DescriptorSet, Uploads, allocate_sets, keypoint_record
 from siftgpu.registration.sheet import SheetBatch, lay_out
 from siftgpu.registration.tentative import Pairing, SupportBatch
 from siftgpu.registration.views import all_round
@@ -35,7 +37,9 @@ class Recorder:
         return self.recorded
 
     def buffer(self, *_, **__):
-        return SimpleNamespace(size=2**40, write=lambda *_: None)
+        buffer = SimpleNamespace(size=2**40, write=lambda *_: None)
+        buffer.part = partial(Range, buffer)
+        return buffer
 
     room = buffer
 
@@ -71,16 +75,15 @@ class Recorder:
         stored = allocate_sets(self, sets)
         Uploads(self, sets, stored)
         record_neighbours(commands, self, *stored.values())
-        matcher.record_matching(
-            commands, self, [matcher.Comparison(*stored.values())], Rules(), commands
-        )
+        matcher.record_matching(commands, self, [Comparison(*stored.values())], Rules(), commands)
         for epipolar in (False, True) if with_keypoints else ():
-            pair = matcher.Comparison(*stored.values(), Guide.of(epipolar, np.eye(3), 4))
+            pair = Comparison(*stored.values(), Guide.of(epipolar, np.eye(3), 4))
             lists = matcher.record_matching(
                 commands, self, [pair], Rules(local_affine=True), commands
             )
             arrays = lists.spans, lists.correspondences
             record_search(commands, self, *arrays, list(SAMPLE_SIZES), Criteria())
+            screening.record_screening(commands, self, [pair], Rules(), commands)
         return self
 
     def registration(self, size=(640, 480), matches=500):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from siftgpu.collection.pair_options import PairOptions
 from siftgpu.collection.sources import Source
 from siftgpu.collection.values import Descriptors, FeatureStore, ImagePair, MatchedPair
-from siftgpu.collection.verification.pipeline import PairPipeline, prepare
+from siftgpu.collection.verification.pipeline import PairPipeline, SetKey, prepare
 from siftgpu.config import Config
 from siftgpu.errors import SiftError
 from siftgpu.features import Features
@@ -48,10 +48,10 @@ class Worker:
             for source in sources:
                 yield source.path
                 if self._expected:  # the device is open by now, and idle while photos are decoded
-                    prepare(self._open_stream(), *self._expected)
-                    self._expected = None
                     pairs = len(sources) * min(len(sources) // 2, 30)  # a guess
-                    self._open_stream().expect(pairs * (self._config.max_features or 8192) ** 2)
+                    products = pairs * (self._config.max_features or 8192) ** 2
+                    prepare(self._open_stream(), *self._expected, products)
+                    self._expected = None
 
         yield from self._sift.extract_many(images(), (s.mask for s in sources), return_errors=True)
 
@@ -90,9 +90,9 @@ class Worker:
             self._stream = PairStream(self._load, self._config.device, size)
         return self._stream
 
-    def _load(self, image: int) -> DescriptorSet:
+    def _load(self, key: SetKey) -> DescriptorSet:
         assert self._pipeline
-        return self._pipeline.descriptor_set(image)
+        return self._pipeline.descriptor_set(key)
 
     def close(self) -> None:
         self._sift.close()

@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_digest
 
 from siftgpu.collection.identity.origins import ORIGIN_COLUMNS, Origins
 from siftgpu.collection.inputs.exif import Exif, Position
@@ -27,16 +29,20 @@ from siftgpu.collection.sources import Source
 from siftgpu.collection.tables import Tables
 from siftgpu.collection.values import Descriptors, ImagePair, ImageView, IndexPairs, MatchedPair
 from siftgpu.errors import FileError
-from siftgpu.features import DESCRIPTOR_SIZE, Features
+from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
 from siftgpu.host.files import make_folder
 
-VERSION = 2  # of our tables. Later releases must open every earlier one.
+# Of our tables. Later releases must open every earlier one. An output with the exact search is
+# marked with the version before, so that the release that began it can still add to it.
+VERSION, _EXACT_VERSION = 3, 2
 _COMMIT_SECONDS = 1.0
 _COMMIT_SHARE = 0.05  # of the time, at most: in a large COLMAP database a commit grows slow
 _TABLES = {
     "siftgpu_origins": ORIGIN_COLUMNS,
     "siftgpu_redo": REDO_COLUMNS,
     "siftgpu_signatures": "image_id INTEGER PRIMARY KEY, data BLOB",  # for retrieval
+    # A byte for each keypoint. The digest is the keypoints', which another program may replace.
+    "siftgpu_signs": "image_id INTEGER PRIMARY KEY, data BLOB, digest BLOB",
 }
 
 
@@ -116,7 +122,7 @@ class JobDatabase(ABC):
         for (image,) in self.sql(deleted).fetchall():  # by another program
             self.drop(image)
         self._undo_pairs_of_other_options()
-        tables.set_note("version", VERSION)
+        tables.set_note("version", _EXACT_VERSION if settings.pairs.exact else VERSION)
         tables.set_note("kind", self.KIND)
         tables.set_note("settings", settings.text())
         self.pairs.drop_outdated()
@@ -184,10 +190,21 @@ class JobDatabase(ABC):
 
     def drop(self, image: int) -> None:
         """Remove an image with all its rows. Its pairs go at the next commit."""
-        for table in (*self.IMAGE_TABLES, "siftgpu_origins", "siftgpu_signatures"):
+        for table in (*self.IMAGE_TABLES, "siftgpu_origins", "siftgpu_signatures", "siftgpu_signs"):
             self.sql(f"DELETE FROM {table} WHERE image_id = ?", (image,))
         self.pairs.new_features.add(image)
         self.tables.raise_revision()
+
+    def _put_keypoints(self, image: int, keypoints: Floats, signs: NDArray[np.int8]) -> None:
+        self._put_array("keypoints", image, keypoints)
+        digest = xxh3_64_digest(keypoints.tobytes())
+        self.tables.put("siftgpu_signs", image_id=image, data=signs.tobytes(), digest=digest)
+
+    def _signs(self, image: int, keypoints: bytes) -> NDArray[np.int8] | None:
+        """Give the signs that were stored with these very keypoints, if any were."""
+        query = "SELECT data FROM siftgpu_signs WHERE image_id = ? AND digest = ?"
+        data = self.tables.value(query, image, xxh3_64_digest(keypoints))
+        return None if data is None else np.frombuffer(data, np.int8)
 
     def _put_array(self, table: str, image: int, array: np.ndarray[Any, Any], **more: int) -> None:
         """Store keypoints or descriptors. The image's pairs stay if the bytes are the same."""

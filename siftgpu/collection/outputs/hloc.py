@@ -26,7 +26,7 @@ from siftgpu.collection.sources import Source, some_of
 from siftgpu.collection.tables import PAIR_BASE, pair_id
 from siftgpu.collection.values import Descriptors, ImagePair, ImageView, MatchedPair
 from siftgpu.errors import FileError
-from siftgpu.features import Features, Floats
+from siftgpu.features import Features, Floats, round_frames
 from siftgpu.host.files import atomic_write, digest, file_digest, unfinished_files, would_overwrite
 from siftgpu.host.ordered import OrderedQueue
 
@@ -104,7 +104,7 @@ class HlocFolder(JobDatabase):
         image = self.tables.put("photos", image_id=image, name=source.name, stamp=stamp, **sizes)
         affine = [] if features.affine is None else [features.affine.reshape(-1, 4)]
         keypoints = np.column_stack([features.keypoints, features.response, *affine])
-        self._put_array("keypoints", image, keypoints)
+        self._put_keypoints(image, keypoints, features.sign)
         self._put_array("descriptors", image, features.descriptors)
         return image
 
@@ -116,9 +116,9 @@ class HlocFolder(JobDatabase):
         ).fetchone()
         rows = np.frombuffer(data, np.float32).reshape(-1, cols)
         affine = rows[:, 5:].reshape(-1, 2, 2) if cols > 5 else None
-        signs = np.zeros(len(rows), np.int8)
-        found = Features(rows[:, :4], None, response=rows[:, 4], sign=signs, affine=affine)
-        return ImageView(None, None, (width, height), found.xy + np.float32(0.5), found.frames)
+        frames = round_frames(rows[:, 2], rows[:, 3]) if affine is None else affine
+        xy, signs = rows[:, :2] + np.float32(0.5), self._signs(image, data)
+        return ImageView(None, None, (width, height), xy, frames, signs)
 
     def put_pair(self, matched: MatchedPair) -> None:
         data = matched.matches.pairs.tobytes(), matched.matches.distance.tobytes()

@@ -2,6 +2,7 @@
 
 Version 0.1.0 wrote version 1 of our tables. It recorded no tuning, no pair options and no folders,
 and its stamp was one hash. Version 0.2.0 wrote version 2, which has only gained columns since.
+Both knew only the exact search, so an output keeps version 2 for as long as it has that.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from siftgpu.collection.tables import Tables, checksum
 from siftgpu.config import FIRST_OPTIONS, Config, as_released, make_config
 
 PAIR_OPTIONS_0_1 = PairOptions(
-    0.8, 4.0, 15, local_affine=False, guided=False, ignore_stationary=False
+    0.8, 4.0, 15, local_affine=False, guided=False, ignore_stationary=False, exact=True
 )
 
 # They are NULL in older rows, and the older versions can still use a table that has them.

@@ -23,6 +23,8 @@ class Settings:
 
     def text(self) -> str:
         parts = {"tuning": asdict(self.config.tuning), "pairs": asdict(self.pairs)}
+        if self.pairs.exact:  # as in version 2, which has no word for it
+            del parts["pairs"]["exact"]
         values = self.config.recorded() | parts
         values.pop("revision", None)  # the tuning tells it, and 0.2.0 would refuse it
         return json.dumps(values)
@@ -32,7 +34,8 @@ class Settings:
         values = json.loads(text)
         if older := settings_0_1(values):
             return cls(*older)
-        tuning, pairs = Tuning(**values.pop("tuning")), PairOptions(**values.pop("pairs"))
+        tuning = Tuning(**values.pop("tuning"))
+        pairs = PairOptions(**{"exact": True} | values.pop("pairs"))
         return cls(Config(**values, revision=tuning.revision, tuning=tuning), pairs)
 
 

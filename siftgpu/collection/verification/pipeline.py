@@ -1,8 +1,9 @@
-"""Takes a collection's pairs from descriptors to rows, in up to four steps.
+"""Takes a collection's pairs from descriptors to rows, in up to five steps.
 
-It matches and verifies; verifies the matches that the user stored or that a watermark hid; matches
-again along the geometry, if asked; and makes the rows. Each step is a stream that does its part for
-the pairs that need it, and passes the others on.
+It screens out those that show no overlap; matches and verifies; verifies the matches that the user
+stored or that a watermark hid; matches again along the geometry, if asked; and makes the rows. Each
+step is a stream that does its part for the pairs that need it, and passes the others on. What a
+pair comes to depends on its two images alone, so it is the same in whichever run it is matched.
 """
 
 from __future__ import annotations
@@ -30,13 +31,14 @@ from siftgpu.collection.values import (
 )
 from siftgpu.collection.verification import rules
 from siftgpu.collection.verification.geometry_rows import geometry_row
-from siftgpu.collection.verification.rules import WATERMARK, ChosenModel, Intrinsics
+from siftgpu.collection.verification.rules import UNDEFINED, WATERMARK, ChosenModel, Intrinsics
 from siftgpu.config import Normalization
 from siftgpu.errors import FileError
 from siftgpu.features import Floats, Matches
 from siftgpu.geometry.evidence import watermark_shift
 from siftgpu.geometry.models import DEFAULT_MAX_ERROR, Criteria, Findings, Fits, Problem
 from siftgpu.host.ordered import OrderedQueue, cores
+from siftgpu.matching import screening
 from siftgpu.matching.guide import guided_max_distance
 from siftgpu.matching.rules import STATIONARY, Rules
 from siftgpu.matching.sets import DescriptorSet
@@ -45,7 +47,9 @@ from siftgpu.twoview.stream import PairStream
 from siftgpu.twoview.verification import correspondences
 
 _VIEWS = 256  # images whose positions are kept at hand
+_USUAL_SHARE = 0.3  # of the exact search's work is left, if half of the pairs overlap
 _BACKLOG = 256  # pairs that may wait for the CPU
+_NO_MATCHES = no_matches()
 
 
 def _rules(options: PairOptions) -> Rules:
@@ -53,17 +57,35 @@ def _rules(options: PairOptions) -> Rules:
     return Rules(options.ratio, local_affine=options.local_affine, stationary=stationary)
 
 
-def prepare(stream: PairStream, options: PairOptions, verifies: bool) -> None:
-    """Start building the programs for these options, which takes seconds if they are not cached."""
+def prepare(stream: PairStream, options: PairOptions, verifies: bool, products: float) -> None:
+    """Start building the programs for these options, which takes seconds if they are not cached.
+
+    `products` is a guess at the pairs of descriptors that the exact search would compare.
+    """
     models = ["homography", "fundamental"] * (verifies or options.guided)
     models += ["essential", "shared focal"] * verifies
-    stream.prepare(_rules(options), models, options.guided)
+    stream.prepare(_rules(options), models, options.guided, screened=not options.exact)
+    stream.expect(products if options.exact else _USUAL_SHARE * products)
+
+
+class _Largest(NamedTuple):
+    """Names the set of an image's largest features. The image's id names that of all."""
+
+    image: int
+
+
+SetKey = int | _Largest
 
 
 class _Image(NamedTuple):
     view: ImageView
     intrinsics: Intrinsics
     keypoints: Floats  # x, y, scale and no angle; without the distortion of a trusted camera
+    signs: NDArray[np.int8] | None  # None if all its features are to be compared
+
+    @property
+    def is_screened(self) -> bool:
+        return self.signs is not None and len(self.signs) >= screening.LEAST_FEATURES
 
 
 @dataclass
@@ -75,11 +97,12 @@ class _State:
     b: _Image
     problem: Problem | None  # None if the GPU is not to verify it
     from_user: bool  # the matches are the user's
-    matches: Matches = field(default_factory=no_matches)
+    matches: Matches = _NO_MATCHES
+    skipped: bool = False  # by the screening
     distinctive: NDArray[np.bool_] | None = None  # of the matches, if the filter chose them
     fits: Fits = field(default_factory=dict)
     chosen: ChosenModel | None = None
-    inliers: IndexPairs = field(default_factory=lambda: no_matches().pairs)
+    inliers: IndexPairs = field(default_factory=lambda: _NO_MATCHES.pairs)
     watermark: NDArray[np.float64] | None = None  # its translation, if the inliers are one
 
     @property
@@ -100,19 +123,24 @@ class PairPipeline:
         )
         self._image = lru_cache(_VIEWS)(self._read_image)
 
-    def descriptor_set(self, image: int) -> DescriptorSet:
+    def descriptor_set(self, key: SetKey) -> DescriptorSet:
         """Load an image for the stream: its descriptors, and where its keypoints lie."""
-        view, _, keypoints = self._image(image)
-        descriptors = self._store.descriptors(image)
-        return DescriptorSet.with_keypoints(
-            descriptors, keypoints[:, :2], keypoints[:, 2], view.frames
-        )
+        image = key.image if isinstance(key, _Largest) else key
+        view, _, keypoints, signs = self._image(image)
+        descriptors, frames = self._store.descriptors(image), view.frames
+        if isinstance(key, _Largest) and signs is not None:
+            rows = screening.largest(keypoints[:, 2], signs)
+            descriptors, keypoints = descriptors.take(rows, axis=0), keypoints.take(rows, axis=0)
+            frames, signs = frames.take(rows, axis=0), signs[rows]
+        whole = DescriptorSet.with_keypoints(descriptors, keypoints[:, :2], keypoints[:, 2], frames)
+        return whole if signs is None else whole.by_sign(signs)
 
     def run(
         self, stream: PairStream, pairs: Iterable[ImagePair]
     ) -> Generator[MatchedPair, None, None]:
         with ExitStack() as stack:
-            states = stack.enter_context(closing(self._match(stream, pairs)))
+            states = stack.enter_context(closing(self._screen(stream, map(self._begin, pairs))))
+            states = stack.enter_context(closing(self._match(stream, states)))
             states = stack.enter_context(closing(self._verify_given(stream, states)))
             if self._options.guided:
                 states = stack.enter_context(closing(self._match_guided(stream, states)))
@@ -124,10 +152,10 @@ class PairPipeline:
         keypoints = np.zeros((len(view.xy), 4), np.float32)
         keypoints[:, :2] = undistorted(intrinsics.camera if intrinsics.trusted else None, view.xy)
         keypoints[:, 2] = np.sqrt(view.squared_scales)
-        return _Image(view, intrinsics, keypoints)
+        return _Image(view, intrinsics, keypoints, None if self._options.exact else view.signs)
 
-    def _begin(self, pair: ImagePair) -> tuple[_State, Request | None]:
-        """Give a pair's first state, and a request to match it unless the user has done so."""
+    def _begin(self, pair: ImagePair) -> _State:
+        """Give a pair's first state, with the user's matches if there are any."""
         a, b, problem = self._image(pair[0]), self._image(pair[1]), None
         needs_rays = a.intrinsics.needs_rays or b.intrinsics.needs_rays
         if (self._store.verifies or self._options.guided) and not needs_rays:
@@ -135,7 +163,7 @@ class PairPipeline:
                 a.intrinsics, b.intrinsics, a.view.camera_id == b.view.camera_id
             )
         if (rows := self._store.user_matches(pair)) is None:
-            return _State(pair, a, b, problem, from_user=False), Request(*pair, problem=problem)
+            return _State(pair, a, b, problem, from_user=False)
         if len(rows) and (
             rows.min() < 0 or (rows.max(axis=0) >= (len(a.keypoints), len(b.keypoints))).any()
         ):
@@ -146,7 +174,7 @@ class PairPipeline:
         if self._options.ignore_stationary:
             motion = a.view.xy[rows[:, 0]] - b.view.xy[rows[:, 1]]
             rows = rows[np.linalg.norm(motion, axis=1) > STATIONARY]
-        return _State(pair, a, b, problem, from_user=True, matches=Matches(rows)), None
+        return _State(pair, a, b, problem, from_user=True, matches=Matches(rows))
 
     def _judged(
         self,
@@ -165,10 +193,27 @@ class PairPipeline:
             judged.watermark = watermark_shift((a.xy, b.xy), (a.size, b.size), judged.inliers)
         return judged
 
-    def _match(
-        self, stream: PairStream, pairs: Iterable[ImagePair]
+    def _screen(
+        self, stream: PairStream, states: Iterable[_State]
     ) -> Generator[_State, None, None]:
-        with closing(stream.match(map(self._begin, pairs), self._rules, self._criteria)) as results:
+        """Mark the pairs whose largest features show no overlap."""
+
+        def request(state: _State) -> tuple[_State, Request | None]:
+            if state.from_user or not (state.a.is_screened and state.b.is_screened):
+                return state, None
+            return state, Request(_Largest(state.pair[0]), _Largest(state.pair[1]))
+
+        with closing(stream.screen(map(request, states), self._rules)) as results:
+            for state, agreement in results:
+                state.skipped = agreement is not None and agreement < screening.LEAST_AGREEMENT
+                yield state
+
+    def _match(self, stream: PairStream, states: Iterable[_State]) -> Generator[_State, None, None]:
+        def request(state: _State) -> tuple[_State, Request | None]:
+            settled = state.from_user or state.skipped
+            return state, None if settled else Request(*state.pair, problem=state.problem)
+
+        with closing(stream.match(map(request, states), self._rules, self._criteria)) as results:
             for state, outcome in results:
                 yield state if outcome is None else self._judged(state, *outcome)
 
@@ -234,7 +279,9 @@ class PairPipeline:
 
     def _row(self, state: _State) -> MatchedPair:
         row = GeometryRow() if self._store.verifies else None
-        if row and state.problem is None:
+        if row and state.skipped:
+            row = GeometryRow(config=UNDEFINED)
+        elif row and state.problem is None:
             from siftgpu.collection.verification import wide_angle
 
             row = wide_angle.estimate(
@@ -244,4 +291,4 @@ class PairPipeline:
             if state.watermark is not None:
                 chosen = chosen._replace(config=WATERMARK)
             row = geometry_row(chosen, state.fits, state.inliers, state.a.view)
-        return MatchedPair(state.pair, state.matches, row)
+        return MatchedPair(state.pair, state.matches, row, state.skipped)

@@ -19,7 +19,8 @@ from siftgpu.geometry.evidence import PLANAR_SHARE, is_repetition, tightened
 from siftgpu.geometry.models import EPIPOLAR, Fit, Fits, Problem
 from siftgpu.matching.guide import Guide
 
-CALIBRATED, UNCALIBRATED, PLANAR_OR_PANORAMIC, WATERMARK = 2, 3, 6, 7  # COLMAP's `config`
+# Values of COLMAP's `config`.
+UNDEFINED, CALIBRATED, UNCALIBRATED, PLANAR_OR_PANORAMIC, WATERMARK = 0, 2, 3, 6, 7
 _NEARLY_ALL = 0.95  # of another model's inliers
 _MOST_FOCAL_UNCERTAINTY = (
     0.03  # the relative uncertainty up to which an estimated focal length is used
