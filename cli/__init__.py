@@ -100,7 +100,7 @@ def _standard_streams() -> Iterator[None]:
 
 def __getattr__(name: str) -> Any:
     if name == "group":
-        from .commands import group
+        from .commands import NAMES, group_of
 
-        return group
+        return group_of(NAMES)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

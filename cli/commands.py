@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from importlib import import_module
+
 import click
+import numpy  # noqa: F401 (it must load here, while Ctrl-C is held back)
 
 from siftgpu import __version__
 
-from . import colmap, devices, extract, hloc, legacy, match, reconstruct, view
+NAMES = "colmap", "devices", "extract", "hloc", "match", "reconstruct", "view"  # of their modules
 
 
-@click.group(
-    commands=[each.command for each in (colmap, devices, extract, hloc, match, reconstruct, view)],
-    context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
-    epilog="SiftGPU's own flags work too: siftgpu -i IMAGE -o FILE ... (see siftgpu -help).",
-)
-@click.version_option(__version__, message="%(prog)s %(version)s")
-def group() -> None:
-    """Find and match SIFT features on the GPU."""
+def group_of(names: Iterable[str]) -> click.Group:
+    group = click.Group(
+        "siftgpu",
+        [import_module(f"{__package__}.{name}").command for name in names],
+        help="Find and match SIFT features on the GPU.",
+        context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
+        epilog="SiftGPU's own flags work too: siftgpu -i IMAGE -o FILE ... (see siftgpu -help).",
+    )
+    return click.version_option(__version__, message="%(prog)s %(version)s")(group)
 
 
 def run(words: list[str]) -> int:
-    if legacy.is_legacy(words):
-        return legacy.run(words)
-    return int(group.main(words, "siftgpu", standalone_mode=False) or 0)
+    """Run a command line. Only its own command is loaded, so that the device opens sooner."""
+    if not (names := [word for word in words[:1] if word in NAMES]):
+        from . import legacy
+
+        if legacy.is_legacy(words):
+            return legacy.run(words)
+    return int(group_of(names or NAMES).main(words, "siftgpu", standalone_mode=False) or 0)

@@ -7,6 +7,7 @@ The homography must be K R K^-1 for a rotation R, so a rotation is fitted to the
 from __future__ import annotations
 
 from collections.abc import Container
+from random import Random
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -32,7 +33,7 @@ def only_turned(database: ColmapDatabase, images: Container[int]) -> bool:
     """Tell whether some pairs of these images show a rotation, and next to none a translation."""
     count = sum(a in images and b in images for a, b in database.overlaps())
     # Pairs with like ids are often alike, so they are sampled at random: the same each time.
-    sample = set(np.random.default_rng(0).choice(count, min(count, _PAIRS), replace=False).tolist())
+    sample = set(Random(0).sample(range(count), min(count, _PAIRS)))
     pairs = (pair for pair in database.overlaps() if pair[0] in images and pair[1] in images)
     motions = []
     for a, b in [pair for index, pair in enumerate(pairs) if index in sample]:
@@ -66,9 +67,15 @@ def motion(
     turned = fx * _error_of_rotation(p, q, scales)
     if turned > _TOLERANCE * max(b.size):
         return "moved"
-    if fx * np.quantile(np.linalg.norm(p - q, axis=1), _SHARE) < _STAYED:
+    if fx * _limit(np.linalg.norm(p - q, axis=1)) < _STAYED:
         return "stayed"
     return "turned" if 2 * turned < fx * _error_of_similarity(p, q) else "unclear"
+
+
+def _limit(errors: Doubles) -> Doubles:
+    """Give the quantile `_SHARE` along the last axis. NumPy's own takes long to load."""
+    ordered, (below, part) = np.sort(errors), divmod(_SHARE * (errors.shape[-1] - 1), 1)
+    return np.asarray((1 - part) * ordered[..., int(below)] + part * ordered[..., int(below) + 1])
 
 
 def _error_of_rotation(p: Doubles, q: Doubles, scales: Doubles) -> float:
@@ -82,7 +89,7 @@ def _error_of_rotation(p: Doubles, q: Doubles, scales: Doubles) -> float:
     for _ in range(2):  # the second time without the worst points
         u, _, vt = np.linalg.svd((first * kept).swapaxes(1, 2) @ second)
         errors = np.linalg.norm(first @ u @ vt - second, axis=2, keepdims=True) * depths
-        limits = np.quantile(errors, _SHARE, axis=1, keepdims=True)
+        limits = _limit(errors[..., 0])[:, None, None]
         kept = errors <= limits
     return float(limits.min())
 
@@ -93,6 +100,6 @@ def _error_of_similarity(p: Doubles, q: Doubles) -> float:
     kept = np.ones(len(p), bool)
     for _ in range(2):
         errors = np.abs(terms @ np.linalg.lstsq(terms[kept], target[kept], None)[0] - target)
-        limit = np.quantile(errors, _SHARE)
+        limit = _limit(errors)
         kept = errors <= limit
     return float(limit)
