@@ -2,7 +2,14 @@
 // takes only in WGSL. The dispatch, the blocks and the results are the same.
 // Each thread holds 8x8 dot products of bytes less 128. One instruction adds four terms to one.
 
-struct Arguments { first_column: u32 }
+const BUNDLE = 64;  // as in match_bundle.glsl
+
+struct Patch {
+    first_vector: u32, second_vector: u32,
+    top: u32, left: u32,
+    row_count: u32, column_count: u32,
+    first_column: u32, unused: u32,
+}
 
 // These two and merge_row() and merge_column() are those of match_keys.glsl.
 struct RowKeys { low: atomic<u32>, middle: atomic<u32>, high: atomic<u32>, second: atomic<u32> }
@@ -12,7 +19,7 @@ struct ColumnKeys { nearest: atomic<u32>, second: atomic<u32> }
 @group(0) @binding(1) var<storage, read> second: array<vec4u>;
 @group(0) @binding(2) var<storage, read_write> rows: array<RowKeys>;
 @group(0) @binding(3) var<storage, read_write> columns: array<ColumnKeys>;
-@group(0) @binding(4) var<uniform> arguments: Arguments;
+@group(0) @binding(4) var<uniform> patches: array<Patch, BUNDLE>;
 
 const NONE = 0x7FFFFFi;  // the distance to padding
 
@@ -36,14 +43,14 @@ fn merge_column(column: u32, best: vec2u) {
 }
 
 // Line 0..31 holds that word of four descriptors, and line 32 their norms.
-fn read_line(group: vec2u, line: u32, vector: u32) -> vec4u {
-    let at = (group.yx * 33u + line) * 32u + vector % 32u;
+fn read_line(starts: vec2u, line: u32, vector: u32) -> vec4u {
+    let at = starts + 32u * line + vector % 32u;
     if vector < 32u { return first[at.x]; }
     return second[at.y];
 }
 
-fn norms(group: vec2u, vector: u32) -> vec4i {
-    return vec4i(bitcast<vec4f>(read_line(group, 32u, vector)));
+fn norms(starts: vec2u, vector: u32) -> vec4i {
+    return vec4i(bitcast<vec4f>(read_line(starts, 32u, vector)));
 }
 
 // Both hold four rows for each of four columns.
@@ -108,9 +115,12 @@ fn component(four: vec4u, index: u32) -> u32 {
 
 @compute @workgroup_size(256)
 fn main(@builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let group = place.xy;
+    let own = patches[place.z];
+    let corner = 128u * place.yx;
+    if corner.x >= own.row_count || corner.y >= own.column_count { return; }
+    let starts = vec2u(own.first_vector, own.second_vector) + place.yx * (33u * 32u);
     for (var i = 0u; i < 8u; i++) {
-        tile[256u * i + thread] = read_line(group, 4u * i + thread / 64u, thread % 64u) ^ vec4u(0x80808080u);
+        tile[256u * i + thread] = read_line(starts, 4u * i + thread / 64u, thread % 64u) ^ vec4u(0x80808080u);
     }
     workgroupBarrier();
 
@@ -131,10 +141,10 @@ fn main(@builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) th
         sw = added(sw, south, west);
         se = added(se, south, east);
     }
-    let north = norms(group, row);
-    let south = norms(group, row + 16u);
-    let west = norms(group, column + 32u);
-    let east = norms(group, column + 48u);
+    let north = norms(starts, row);
+    let south = norms(starts, row + 16u);
+    let west = norms(starts, column + 32u);
+    let east = norms(starts, column + 48u);
     workgroupBarrier();
 
     // Sixteen threads hold parts of each row and each column. Reduce their best keys to four, then to one.
@@ -154,9 +164,9 @@ fn main(@builtin(workgroup_id) place: vec3u, @builtin(local_invocation_index) th
     let best = vec2u(component(four.first, thread % 4u), component(four.second, thread % 4u));
 
     if thread < 128u {
-        let nearest = arguments.first_column + group.x * 128u + (best.x & 127u);
-        merge_row(group.y * 128u + thread, nearest, best.x & ~511u, best.y);
+        let nearest = own.first_column + corner.y + (best.x & 127u);
+        merge_row(own.top + corner.x + thread, nearest, best.x & ~511u, best.y);
     } else {
-        merge_column(group.x * 128u + thread - 128u, best);
+        merge_column(own.left + corner.y + thread - 128u, best);
     }
 }

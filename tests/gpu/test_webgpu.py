@@ -51,6 +51,8 @@ def test_packed_bytes_give_the_matches_that_floats_give(new_finder, monkeypatch)
         device.packs_bytes = packs
         found.append(siftgpu.match(first, second, ratio=1, device="webgpu"))
         assert any("dot4" in each.source for each in device.shaders.programs.values()) == packs
+    bundle = shaders.constant("match_bundle.glsl", "BUNDLE")
+    assert f"const BUNDLE = {bundle};" in shaders.read_source("match_distances.wgsl")
     assert len(found[0]) >= 258
     np.testing.assert_array_equal(found[0].pairs, found[1].pairs)
     np.testing.assert_array_equal(found[0].distance, found[1].distance)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -69,8 +70,8 @@ def _compile(source: str) -> bytes:
             command = [program(), "--stdin", *_FLAGS, "-o", str(output)]
             done = subprocess.run(command, input=source, capture_output=True, encoding="utf-8")
             if done.returncode:
-                log = (done.stdout + done.stderr).removeprefix("stdin\n").replace("ERROR: ", "")
-                raise ShaderError(log.strip() or f"glslang ended with status {done.returncode}")
+                log = "\n".join(re.findall(r"^ERROR: (.*)", done.stdout + done.stderr, re.M))
+                raise ShaderError(log or f"glslang ended with status {done.returncode}")
             return output.read_bytes()
     except OSError as error:
         raise DeviceError(f"glslang cannot be run: {error}") from None

@@ -130,10 +130,11 @@ def of_spirv(code: bytes) -> Signature:
 
 
 def of_wgsl(source: str) -> Signature:
-    """Read the storage blocks, and a struct `Arguments` of unsigned integers."""
-    kinds = {"read": Kind.READ_BLOCK, "read_write": Kind.WRITTEN_BLOCK, "uniform": Kind.ARGUMENTS}
+    """Read the blocks of a program that has no other resources."""
+    kinds = {
+        "read": Kind.READ_BLOCK,
+        "read_write": Kind.WRITTEN_BLOCK,
+        "uniform": Kind.UNIFORM_BLOCK,
+    }
     blocks = re.findall(r"@binding\((\d+)\) var<(?:storage, )?(\w+)> (\w+)", source)
-    bindings = {name: Binding(int(number), kinds[access]) for number, access, name in blocks}
-    (members,) = re.findall(r"struct Arguments {(.*?)}", source, re.S)
-    names = re.findall(r"(\w+): u32", members)
-    return Signature(bindings, {name: Argument(4 * i, "I") for i, name in enumerate(names)})
+    return Signature({name: Binding(int(number), kinds[use]) for number, use, name in blocks}, {})
