@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from siftgpu.gpu import shaders
 from siftgpu.gpu.commands import Commands, Fill, Stage, Step
 from siftgpu.gpu.device import Device, Limits
 from siftgpu.gpu.shaders import Kernel, Origin
-from siftgpu.gpu.thread import DeviceThread
+from siftgpu.gpu.thread import DeviceThread, is_forked_child
 from siftgpu.gpu.webgpu import glslang
 from siftgpu.gpu.webgpu.commands import FILL, WebGpuCalls
 from siftgpu.gpu.webgpu.encoder import Encoder
@@ -44,9 +45,18 @@ class WebGpuDevice(Device):
 
     def __init__(self, adapter: wgpu.GPUAdapter) -> None:
         self._adapter = adapter
-        self._builders: list[DeviceThread] = []
-        self._builds = count()
+        self._opened = False
+        atexit.register(self._settle)  # first, so that it runs after the thread's queued work
         super().__init__("webgpu")
+        builders = min(cores(), _MOST_BUILDERS)
+        self.builders = cycle([DeviceThread("siftgpu-builder") for _ in range(builders)])
+        self._opened = True
+
+    def _settle(self) -> None:
+        """Wait for the GPU at exit. wgpu's thread must not call into Python while that ends."""
+        if self._opened and not is_forked_child():
+            with suppress(DeviceError):
+                self.thread.post(self.encoder.drain).result()
 
     def open(self) -> None:
         adapter, info = self._adapter, self._adapter.info
@@ -80,13 +90,6 @@ class WebGpuDevice(Device):
 
     def program(self, source: str) -> WebGpuProgram:
         return WebGpuProgram(self, source)
-
-    def builder(self) -> DeviceThread:
-        """Return each of the threads that build programs in turn."""
-        number = next(self._builds) % min(cores(), _MOST_BUILDERS)
-        if number >= len(self._builders):
-            self._builders.append(DeviceThread("siftgpu-builder"))
-        return self._builders[number]
 
     def encode(self, steps: Sequence[Step], programs: Mapping[Kernel, Any]) -> WebGpuCalls:
         if any(type(step) is Fill for step in steps):

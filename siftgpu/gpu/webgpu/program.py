@@ -50,7 +50,7 @@ class WebGpuProgram:
 
     def __init__(self, device: WebGpuDevice, source: str) -> None:
         self._raw, self.source = device.raw, source
-        self._building = device.builder().post(self._build)
+        self._building = next(device.builders).post(self._build)
 
     def finish(self) -> None:
         self._building.result()
