@@ -8,6 +8,8 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -106,7 +108,8 @@ def _position(tags: Mapping[int, Any]) -> Position | None:
         whole, *rest = value if isinstance(value, tuple) else (value,)
         # Some cameras give decimal degrees or minutes, and 0/0 for what follows.
         parts = [whole, *(part if getattr(part, "numerator", 1) else 0 for part in rest)]
-        angle = sum(_number(part) / 60**index for index, part in enumerate(parts))
+        # Not by `sum`, which rounds otherwise from Python 3.12 on, and would move stored positions.
+        angle: float = reduce(add, (_number(part) / 60**index for index, part in enumerate(parts)))
         return -abs(angle) if str(tags.get(side)).upper().startswith(negative) else angle
 
     north = degrees(GPS.GPSLatitude, GPS.GPSLatitudeRef, "S")
