@@ -59,13 +59,20 @@ uint read_column(View view, vec2 offset, mat2 frame, int level) {
 #if PIXEL_GRADIENTS
     own = Column(view, middle, frame, level);
 #endif
+#define POINT(row) fma(frame[1], vec2(float(row) - 15.5), middle)
+    if (is_clear(view, offset, frame * 15.5)) {
+        for (int first = 0; first < 32; first += 8)
+            for (int i = 0; i < 8; ++i) {
+                vec2 point = POINT(first + i);
+                table[first + i][column] = interpolate(view, floor(point), point, level);
+            }
+        return ~0u;
+    }
     uint inside = 0u;
-    for (int first = 0; first < 32; first += 8)
-        for (int i = 0; i < 8; ++i) {
-            vec2 point = middle + frame[1] * (float(first + i) - 15.5);
-            table[first + i][column] = read_point(view, point, level);
-            inside |= uint(is_inside(view, point)) << first + i;
-        }
+    for (int row = 0; row < 32; ++row) {
+        table[row][column] = read_point(view, POINT(row), level);
+        inside |= uint(is_inside(view, POINT(row))) << row;
+    }
     return inside;
 }
 

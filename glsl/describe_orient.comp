@@ -7,6 +7,7 @@
 #include "extract_bands.glsl"
 #include "describe_patch.glsl"
 #include "describe_score.glsl"
+#include "describe_shortlist.glsl"
 
 layout(local_size_x = 32) in;
 layout(std430, binding = 5) writeonly buffer FeatureBits { uint feature_bits[]; };
@@ -20,6 +21,7 @@ shared uint contrast_bits;  // the largest departure from the centre's value
 shared uint votes[BINS];
 shared uint outside;  // the share of the window that lies beyond the image, in 65536ths
 shared float smoothed[2][BINS];
+shared uint peak_bits;  // one for each pair of bins, since neighbours are never both peaks
 
 void read_samples(View view, vec2 offset, mat2 frame, int level) {
     float centre = read_point(view, offset, level), contrast = 1e-20;
@@ -66,20 +68,30 @@ void smooth_into(int to, int stride) {
     }
 }
 
+// The higher bin of a pair, between its neighbours.
+vec3 around(int pair, out int bin) {
+    bin = 2 * pair + int(smoothed[1][2 * pair + 1] >= smoothed[1][2 * pair]);
+    return vec3(smoothed[1][(bin + BINS - 1) % BINS], smoothed[1][bin], smoothed[1][(bin + 1) % BINS]);
+}
+
+void mark_peak(int pair) {
+    int bin;
+    vec3 height = around(pair, bin);
+    if (height.y >= height.x && height.y > height.z) atomicOr(peak_bits, 1u << pair);
+}
+
 // The four highest peaks, in turns. Without any, the first has direction 0 and height 0.
 void find_peaks(out vec4 heights, out vec4 turns, out float total) {
     heights = turns = vec4(0);
     total = 0.0;
-    float before = smoothed[1][BINS - 1], here = smoothed[1][0];
-    for (int bin = 0; bin < BINS; ++bin) {
-        float after = smoothed[1][(bin + 1) % BINS];
-        if (here >= before && here > after) {
-            float turn = (float(bin) + 0.5 * (before - after) / (before + after - 2.0 * here)) / float(BINS);
-            bvec4 lower = lessThan(heights, vec4(here)), shifted = bvec4(false, lower.xyz);
-            heights = mix(heights, mix(vec4(here), heights.xxyz, shifted), lower);
-            turns = mix(turns, mix(vec4(turn), turns.xxyz, shifted), lower);
-        }
-        total += here, before = here, here = after;
+    for (int bin = 0; bin < BINS; ++bin) total += smoothed[1][bin];
+    for (uint rest = peak_bits; rest > 0u; rest &= rest - 1u) {
+        int bin;
+        vec3 height = around(findLSB(rest), bin);
+        float offset = 0.5 * (height.x - height.z) / (height.x + height.z - 2.0 * height.y);
+        bvec4 lower = lessThan(heights, vec4(height.y)), shifted = bvec4(false, lower.xyz);
+        heights = mix(heights, mix(vec4(height.y), heights.xxyz, shifted), lower);
+        turns = mix(turns, mix(vec4((float(bin) + offset) / float(BINS)), turns.xxyz, shifted), lower);
     }
 }
 
@@ -118,7 +130,7 @@ void orient(uint index) {
     mat2 frame = mat2(keypoint.shape) * (SPACING * keypoint.sigma);
 
     for (uint bin = thread; bin < uint(BINS); bin += 32u) votes[bin] = 0u;
-    if (thread == 0u) contrast_bits = outside = 0u;
+    if (thread == 0u) contrast_bits = outside = peak_bits = 0u;
     barrier();
     read_samples(view, keypoint.offset, frame, keypoint.level);
     barrier();
@@ -129,9 +141,11 @@ void orient(uint index) {
     barrier();
     smooth_into(1, STRIDE);
     barrier();
+    if (thread < uint(BINS / 2)) mark_peak(int(thread));
+    barrier();
     if (thread == 0u) store_peaks(index, keypoint, unit);
 }
 
 void main() {
-    FOR_THIS_GROUPS_ITEMS(index, stored_keypoints()) orient(index);
+    FOR_THIS_GROUPS_ITEMS(place, listed_count()) orient(listed(place));
 }

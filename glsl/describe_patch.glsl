@@ -18,14 +18,24 @@ bool is_inside(View view, vec2 point) {
     return point == clamp(point, view.low, view.high);
 }
 
-// Bilinear, edges repeated. The sampler's own filter has 8-bit weights that depend on the
-// texture's size, and results must not.
+// Whether the square that a frame makes of [-1, 1] x [-1, 1] lies well inside.
+bool is_clear(View view, vec2 centre, mat2 frame) {
+    vec2 reach = abs(frame[0]) + abs(frame[1]) + 1.0;
+    return is_inside(view, centre - reach) && is_inside(view, centre + reach);
+}
+
+// Bilinear. The sampler's own filter has 8-bit weights that depend on the texture's size, and
+// results must not.
+float interpolate(View view, vec2 whole, vec2 point, int level) {
+    vec4 four = quad(view.pixel + whole, level);
+    vec2 part = point - whole, rows = fma(part.xx, four.yw - four.xz, four.xz);
+    return fma(part.y, rows.y - rows.x, rows.x);
+}
+
+// Anywhere, with the edges repeated.
 float read_point(View view, vec2 point, int level) {
     point = clamp(point, view.low, view.high);
-    vec2 whole = min(floor(point), view.high - 1.0), part = point - whole;
-    vec4 four = quad(view.pixel + whole, level);
-    vec2 rows = four.xz + part.x * (four.yw - four.xz);
-    return rows.x + part.y * (rows.y - rows.x);
+    return interpolate(view, min(floor(point), view.high - 1.0), point, level);
 }
 
 // atan2(v.y, v.x) in turns, from -0.5 to 0.5, within 2e-6 (Abramowitz and Stegun 4.4.47).

@@ -6,6 +6,7 @@
 // Its area and centre stay, and its axes stay within MAX_STRETCH of each other.
 #include "extract_bands.glsl"
 #include "describe_patch.glsl"
+#include "describe_shortlist.glsl"
 
 layout(local_size_x = 32) in;
 
@@ -77,5 +78,5 @@ void adapt(uint index) {
 }
 
 void main() {
-    FOR_THIS_GROUPS_ITEMS(index, stored_keypoints()) adapt(index);
+    FOR_THIS_GROUPS_ITEMS(place, listed_count()) adapt(listed(place));
 }

@@ -2,8 +2,8 @@
 // Dispatch: one thread for each 4x4 cell of the searched octaves, in tiles of 16x8 cells.
 // Reads:    all Gaussian levels. DoG level d is Gaussian d + 1 minus Gaussian d, and is not stored.
 // Writes:   leaves[], CELL_WORDS for each cell in raster order: 16 bits for each level 1..LEVELS.
-// A candidate beats its 8 neighbours in the level and the 2 across levels. Few pixels do, and
-// detect_refine.comp compares those with the other 16. Of two equal neighbours the later one wins.
+// A candidate is not beaten by its 8 neighbours in the level or the 2 across levels. Few pixels are
+// not. detect_refine.comp compares those with all 26, at a finer step, and settles ties.
 #include "extract_bands.glsl"
 #include "extract_levels.glsl"
 #include "detect_threshold.glsl"
@@ -44,16 +44,18 @@ mat4 inner(Window w) {
     return mat4(lower(w.top).centre, upper(w.middle).centre, lower(w.middle).centre, upper(w.bottom).centre);
 }
 
-#define WHOLE(pick, row) pick(pick(row.left, row.centre), row.right)
-#define EARLIER(pick) pick(pick(WHOLE(pick, up), here.left), below)
-#define LATER(pick) pick(pick(WHOLE(pick, down), here.right), above)
+// Rounding to 16 bits may put a neighbour one step ahead.
+const float HALF_STEP = LEVEL_BYTES == 2 ? 0.5 / 65535.0 : 0.0, TIE = 3.0 * HALF_STEP;
+
+#define ACROSS(pick, row) pick(pick(row.left, row.centre), row.right)
+#define AROUND(pick) pick(pick(pick(ACROSS(pick, up), ACROSS(pick, here)), ACROSS(pick, down)), pick(below, above))
 
 uint search_row(Row up, Row here, Row down, vec4 below, vec4 above, vec4 intensity) {
     vec4 value = here.centre, least = 0.8 * threshold_at(intensity);
-    vec4 at_least = max(EARLIER(max), least), over = LATER(max);
-    vec4 at_most = min(EARLIER(min), -least), under = LATER(min);
-#define BIT(c, bit) \
-    (value.c >= at_least.c && value.c > over.c || value.c <= at_most.c && value.c < under.c ? bit : 0u)
+    vec4 rival = mix(AROUND(min), AROUND(max), greaterThan(value, vec4(0)));
+    // A drawn edge ties all along its length, and the edge test would drop all of that.
+    vec4 bend = min(abs(here.left + here.right - 2.0 * value), abs(up.centre + down.centre - 2.0 * value));
+#define BIT(c, bit) (abs(value.c) >= least.c && abs(rival.c - value.c) <= TIE && bend.c > HALF_STEP ? bit : 0u)
     return BIT(x, 1u) | BIT(y, 2u) | BIT(z, 4u) | BIT(w, 8u);
 }
 

@@ -1,5 +1,6 @@
 // detect_fit.glsl: the quadratic that fits the DoG around a pixel (Lowe 2004, section 4).
 #include "extract_levels.glsl"
+#include "extract_remainders.glsl"
 
 // The DoG around a pixel, as [x + 1][y + 1] in each of three levels.
 struct Cube {
@@ -7,16 +8,17 @@ struct Cube {
     float intensity;
 };
 
-mat3 read_square(vec2 centre, int level) {
+mat3 read_square(int octave, ivec2 pixel, int level) {
+    vec2 centre = vec2(plan.octaves[octave].corner + pixel);
     vec4 a = quad(centre - 1.0, level), b = quad(centre + vec2(0, -1), level);
     vec4 c = quad(centre + vec2(-1, 0), level), d = quad(centre, level);
-    return mat3(a.x, a.z, c.z, a.y, a.w, c.w, b.y, b.w, d.w);
+#define COLUMN(x, texels) refined(texels, octave, pixel + ivec2(x, -1), pixel.y + 1, level)
+    return mat3(COLUMN(-1, vec3(a.xz, c.z)), COLUMN(0, vec3(a.yw, c.w)), COLUMN(1, vec3(b.yw, d.w)));
 }
 
 Cube read_cube(int octave, ivec2 pixel, int level) {
-    vec2 centre = vec2(plan.octaves[octave].corner + pixel);
-    mat3 a = read_square(centre, level - 1), b = read_square(centre, level);
-    mat3 c = read_square(centre, level + 1), d = read_square(centre, level + 2);
+    mat3 a = read_square(octave, pixel, level - 1), b = read_square(octave, pixel, level);
+    mat3 c = read_square(octave, pixel, level + 1), d = read_square(octave, pixel, level + 2);
     return Cube(b - a, c - b, d - c, b[1][1]);
 }
 

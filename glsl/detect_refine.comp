@@ -1,7 +1,8 @@
 // detect_refine.comp: turns candidates into keypoints (Lowe 2004, section 4).
 // Dispatch: one thread for each candidate that there may be.
 // Reads:    the histogram pyramid over detect_extrema.comp's bits; the Gaussian levels; the mask.
-// Writes:   keypoints[] without angles, and feature_bits[] without features.
+// Writes:   keypoints[] without angles, and feature_bits[] without features. For a SHORTLIST, a
+//           bound on each keypoint's score, and their counts in state.bin_counts.
 // With SUBPIXEL a quadratic is fitted, moving up to four times while its peak is nearer to another
 // pixel. Without it the candidate's own pixel and level stand.
 // Two keypoints of one blob fail each other's ratio test. With ONE_PER_BLOB one of them yields,
@@ -11,6 +12,7 @@
 #include "list_histopyramid.glsl"
 #include "extract_keypoint.glsl"
 #include "detect_threshold.glsl"
+#include "describe_score.glsl"
 
 layout(local_size_x = 64) in;
 layout(std430, binding = 0) readonly buffer Mask { uint mask[]; };  // rows of whole words
@@ -21,9 +23,14 @@ float highest(mat3 square) {
     return max(max(rows.x, rows.y), rows.z);
 }
 
+// Of two equal neighbours the later one wins, by level, row and column.
 bool is_extremum(Cube dog) {
-    float polarity = sign(dog.here[1][1]), height = abs(dog.here[1][1]);
-    return height >= highest(polarity * dog.below) && height > highest(polarity * dog.above);
+    float polarity = sign(dog.here[1][1]);
+    mat3 here = polarity * dog.here;
+    float earlier = max(max(here[0][0], here[1][0]), max(here[2][0], here[0][1]));
+    float later = max(max(here[2][2], here[1][2]), max(here[0][2], here[2][1]));
+    return here[1][1] >= max(earlier, highest(polarity * dog.below))
+        && here[1][1] > max(later, highest(polarity * dog.above));
 }
 
 #if SUBPIXEL
@@ -81,6 +88,10 @@ void locate(Bit bit, out int octave, out ivec2 pixel, out int level) {
 
 // Stores the keypoint and returns its index.
 uint append(Keypoint keypoint) {
+#if SHORTLIST
+    keypoint.scores.x = score_bound(keypoint);
+    atomicAdd(state.bin_counts[score_bin(keypoint.scores.x)], 1u);
+#endif
     uint index = atomicAdd(state.keypoint_count, 1u);
     if (index < plan.keypoint_capacity) keypoints[index] = keypoint;
     return min(index, plan.keypoint_capacity - 1u);

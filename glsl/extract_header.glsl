@@ -7,6 +7,7 @@ layout(std430, binding = 5) writeonly buffer Header {
     uint keypoint_count;
     uint feature_count;
     uint uncapped_count;
+    uint shortlist_too_short;  // 1 if a keypoint that it left out might have made the cap
 } header;
 
 uniform uint serial;

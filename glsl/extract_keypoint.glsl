@@ -19,12 +19,18 @@ struct Keypoint {
     float edginess;  // trace^2 / determinant of the DoG's curvature: 4 for a round blob
     vec4 shape;   // a mat2 of determinant 1 that maps the unit circle to its ellipse
     vec4 angles;  // strongest first
-    vec4 scores;  // what a cap ranks each angle's feature by; zero if there is none
+    vec4 scores;  // what a cap ranks each angle's feature by; zero if there is none.
+                  // Until the angles are known, the first may hold a bound on them all.
 };
 
 layout(std430, binding = 4) buffer Keypoints { Keypoint keypoints[]; };
 
 const float TURN = 6.283185307;
+const uint BIN_SHIFT = 19u;  // leaves the top 12 bits of a positive float
+
+uint score_bin(float score) {
+    return floatBitsToUint(score) >> BIN_SHIFT;
+}
 
 uint stored_keypoints() {
     return min(state.keypoint_count, plan.keypoint_capacity);

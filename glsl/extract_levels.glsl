@@ -1,4 +1,5 @@
 // extract_levels.glsl: all reading and writing of the scale space's texture.
+// Its samples have LEVEL_BYTES: they are floats, or 16-bit fractions from 0 to 1.
 // A program that writes it defines WRITES_LEVELS before it includes this.
 //   texel(p, layer)               one value
 //   quad(p, layer)                texels p, p + (1, 0), p + (0, 1) and p + (1, 1)
@@ -6,7 +7,11 @@
 #include "extract_plan.glsl"
 
 #ifdef WRITES_LEVELS
+#if LEVEL_BYTES == 2 && COMBINED_SAMPLERS
+layout(r16, binding = 0) writeonly uniform image2DArray target;
+#else
 layout(r32f, binding = 0) writeonly uniform image2DArray target;
+#endif
 
 void store_texel(ivec2 p, int layer, float value) {
     imageStore(target, ivec3(p, layer), vec4(value));

@@ -10,6 +10,7 @@ struct Octave {
     ivec2 own_end;     //   another tile's
     ivec2 origin;      // of pixel (0, 0) in the whole image's octave
     int first_cell;    // 4x4 cells in the octaves before this one
+    int first_word;    // of its remainders, within a level's
     float pixel_size;  // in pixels of the processed image
 };
 
@@ -29,6 +30,9 @@ layout(std140, binding = 0) uniform Plan {
     uint keypoint_capacity;
     uint feature_capacity;
     uint max_features;
+    uint shortlist_length;
+    int level_words;  // of remainders, for one level
+    int image_words;  //   and for one image of a batch
     float upright_angle;  // of the direction that is rightward when the photo is shown
 } plan;
 

@@ -8,6 +8,8 @@ layout(std430, binding = 2) coherent buffer State {
     uint keypoint_count;
     uint feature_count;
     uint uncapped_count;
+    uint shortlist_count;
+    uint shortlist_cut;  // the lowest bin of bounds that it holds
     uint pyramid_blocks;
     uint finished_groups;  // zero between dispatches
     uint cut;              // this and the rest: see list_select.comp

@@ -14,7 +14,7 @@ void publish(uint total) {
     state.feature_count = total;
 #else
     state.candidate_count = total;
-    state.keypoint_count = 0u;
+    state.keypoint_count = state.shortlist_count = 0u;
 #endif
 }
 

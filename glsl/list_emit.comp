@@ -21,6 +21,8 @@ void write_header() {
     header.keypoint_count = state.keypoint_count;
     header.feature_count = state.feature_count;
     header.uncapped_count = state.uncapped_count;
+    bool left_any_out = plan.shortlist_length > 0u && state.shortlist_count < stored_keypoints();
+    header.shortlist_too_short = uint(left_any_out && state.cut < state.shortlist_cut);
 }
 
 void main() {

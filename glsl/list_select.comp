@@ -5,52 +5,36 @@
 // The first dispatch counts the scores by their top 12 bits, and finds the bin in which the cap
 // falls. The second keeps the bins above it and lists the few features in it. Among those its
 // last group selects by the score's other bits, and among equal scores by place in the list.
-#include "list_last_group.glsl"
-#include "extract_keypoint.glsl"
+#include "list_score_bins.glsl"
 
 layout(std430, binding = 5) coherent buffer FeatureBits { uint feature_bits[]; };
 layout(std430, binding = 6) coherent buffer BoundaryBin { uvec2 boundary_bin[]; };  // sort keys
 
-#define FOR_EACH_KEYPOINT(i) \
-    for (uint i = gl_GlobalInvocationID.x, end = stored_keypoints(); i < end; i += gl_NumWorkGroups.x * 256u)
 #define EACH_PEAK(f) f(0u) f(1u) f(2u) f(3u)
 
-const uint BIN_SHIFT = 19u;  // leaves the top 12 bits of a positive float
-
 #if !SETTLE
-shared uint counts[SCORE_BINS];
-
 void each_group() {
     uint thread = gl_LocalInvocationIndex;
-    for (uint c = thread; c < SCORE_BINS; c += 256u) counts[c] = 0u;
+    for (uint bin = thread; bin < SCORE_BINS; bin += 256u) bin_counts[bin] = 0u;
     barrier();
     FOR_EACH_KEYPOINT(i) {
-        uvec4 bits = floatBitsToUint(keypoints[i].scores);
-#define COUNT(peak) if (bits[peak] > 0u) atomicAdd(counts[bits[peak] >> BIN_SHIFT], 1u);
+        vec4 scores = keypoints[i].scores;
+#define COUNT(peak) if (scores[peak] > 0.0) atomicAdd(bin_counts[score_bin(scores[peak])], 1u);
         EACH_PEAK(COUNT)
     }
     barrier();
-    for (uint c = thread; c < SCORE_BINS; c += 256u)
-        if (counts[c] > 0u) atomicAdd(state.bin_counts[c], counts[c]);
+    for (uint bin = thread; bin < SCORE_BINS; bin += 256u)
+        if (bin_counts[bin] > 0u) atomicAdd(state.bin_counts[bin], bin_counts[bin]);
 }
 
 void last_group() {
-    uint thread = gl_LocalInvocationIndex;
-    for (uint c = thread; c < SCORE_BINS; c += 256u) counts[c] = state.bin_counts[c];
-    for (uint c = thread; c < SCORE_BINS; c += 256u) state.bin_counts[c] = 0u;
-    barrier();
-    uint top = SCORE_BINS - 1u - 16u * thread, sum = 0u, quota = plan.max_features;
-    for (uint i = 0u; i < 16u; ++i) sum += counts[top - i];
-    uint above = running_sum(sum) - sum;
-    for (uint i = 0u; i < 16u; ++i) {
-        uint through = above + counts[top - i];
-        if (above < quota && quota <= through) state.cut = top - i, state.cut_quota = quota - above;
-        above = through;
-    }
-    if (thread == 255u) {
-        state.uncapped_count = above;
+    Cut cut = find_cut(plan.max_features);
+    clear_bins();
+    if (cut.bin > 0u) state.cut = cut.bin, state.cut_quota = cut.quota;
+    if (gl_LocalInvocationIndex == 255u) {
+        state.uncapped_count = cut.through;
         state.boundary_count = 0u;
-        if (above < quota) state.cut = 0u, state.cut_quota = 0u;  // no score is in bin 0
+        if (cut.through < plan.max_features) state.cut = 0u, state.cut_quota = 0u;
     }
 }
 

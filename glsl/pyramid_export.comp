@@ -5,6 +5,7 @@
 #include "extract_bands.glsl"
 #include "extract_header.glsl"
 #include "extract_levels.glsl"
+#include "extract_remainders.glsl"
 
 layout(local_size_x = 256) in;
 layout(std430, binding = 0) writeonly buffer Level { float level[]; };
@@ -16,5 +17,5 @@ void main() {
     if (index == 0) header.serial = serial;
     if (index >= size.x * size.y) return;
     ivec2 pixel = ivec2(index % size.x, index / size.x);
-    level[index] = texel(corner + pixel, layer);
+    level[index] = refined(vec3(texel(corner + pixel, layer)), octave, pixel, pixel.y, layer).x;
 }

@@ -82,6 +82,12 @@ class Tuning:
         """The revision of the presets that these constants are from."""
         return 1 if self.upright_as_stored else 2
 
+    @property
+    def has_score_bound(self) -> bool:
+        """Whether votes are those that the bound in describe_score.glsl was fitted to."""
+        votes = self.orientation_window, self.orientation_extent, self.orientation_stride
+        return votes == (1.75, 3.0, 3) and not self.early_score
+
 
 def device_choice(text: str) -> int | str:
     return int(text) if text.isdecimal() else text

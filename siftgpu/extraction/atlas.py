@@ -55,6 +55,7 @@ class Octave:
     own_first: Xy
     own_end: Xy
     first_cell: int
+    first_word: int  # see extract_remainders.glsl
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Atlas:
     searched: range  # indices into `octaves`
     extent: Xy  # of the texture that holds them
     cells: int  # in the searched octaves
+    words: int  # of their remainders, in one level
 
     def tiles(self, indices: range, tile: Xy) -> int:
         """Count the tiles that cover some octaves, as `find_tile` in extract_plan.glsl does."""
@@ -81,16 +83,17 @@ def lay_out(region: Region) -> Atlas:
     is_tile = (region.own_first, region.own_end) != ((0, 0), region.size)
     wide = is_tile or region.size[0] >= region.size[1]
     octaves: list[Octave] = []
-    along = across = cells = 0
+    along = across = cells = words = 0
     for number in range(start, region.searched.stop + region.exports):
         size, origin, own_first, own_end = (
             shifted(xy, number - source)
             for xy in (region.size, region.origin, region.own_first, region.own_end)
         )
         corner = (along, across) if wide else (across, along)
-        octaves.append(Octave(number, corner, size, origin, own_first, own_end, cells))
+        octaves.append(Octave(number, corner, size, origin, own_first, own_end, cells, words))
         if number in region.searched:
             cells += -(-size[0] // CELL) * -(-size[1] // CELL)
+            words += size[0] * -(-size[1] // 8)
         if number == start:
             across = -(-size[wide] // 8) * 8
         else:
@@ -99,4 +102,4 @@ def lay_out(region: Region) -> Atlas:
     # llvmpipe would compile each program again for a side that is a power of two.
     width, height = (side + (side.bit_count() == 1) for side in (width, height))
     searched = range(region.searched.start - start, region.searched.stop - start)
-    return Atlas(tuple(octaves), searched, (width, height), cells)
+    return Atlas(tuple(octaves), searched, (width, height), cells, words)

@@ -15,7 +15,7 @@ from siftgpu.gpu.commands import Commands
 from siftgpu.gpu.device import Device
 from siftgpu.gpu.storage import Buffer, Texture
 
-_DEFAULT_MEMORY = 4 * 2**30  # unless `max_memory` is given: whole images up to 24 megapixels
+_DEFAULT_MEMORY = 4 * 2**30  # unless `max_memory` is given: whole images up to 40 megapixels
 _MOST_SPARE, _MOST_RECORDED = 3, 32
 
 
@@ -104,7 +104,9 @@ class PassBuffers:
 
     def _suffices(self, plan: PassPlan) -> bool:
         """Return whether the texture and the work buffers are large enough as they are."""
-        if self.texture is None or _growth(self.work, plan.work_bytes):
+        if self.texture is None or self.texture.sample_bytes != plan.level_bytes:
+            return False
+        if _growth(self.work, plan.work_bytes):
             return False
         return all(has >= n for has, n in zip(self.texture.shape, plan.texture_shape, strict=True))
 
@@ -140,11 +142,13 @@ class PassBuffers:
     def _grow(self, plan: PassPlan, memory: float) -> StagingBuffers:
         """Allocate what is too small. Keep the rest, unless that wastes memory or exceeds it."""
         self._forget_commands()
-        shape = plan.texture_shape
+        shape, sample_bytes = plan.texture_shape, plan.level_bytes
+        if self.texture and self.texture.sample_bytes != sample_bytes:
+            self.release()
         if self.texture:
             width, height, layers = map(max, self.texture.shape, shape)
-            size = 4 * width * height * layers
-            wasteful = size > 2 * max(4 * math.prod(shape), self.texture.size)
+            size = sample_bytes * width * height * layers
+            wasteful = size > 2 * max(sample_bytes * math.prod(shape), self.texture.size)
             wasteful |= size > self.texture.size and layers > shape[2]  # as after a batch
             growth = _growth(self.work, plan.work_bytes) + self._staging_growth(plan)
             if wasteful or self.bytes_held + size - self.texture.size + growth > memory:
@@ -154,7 +158,7 @@ class PassBuffers:
                 shape = width, height, layers
         growth = max(plan.total_bytes - self.bytes_held, 0)
         self._memory.make_room(growth, self, plan.config.max_memory)
-        self.texture = self.texture or self._device.texture(*shape)
+        self.texture = self.texture or self._device.texture(*shape, sample_bytes)
         staging = self._spare.pop(0) if self._spare else StagingBuffers()
         self._spare.append(staging)
         for buffers, needed in (self.work, plan.work_bytes), (staging.buffers, plan.staging_bytes):

@@ -16,6 +16,7 @@ from siftgpu.errors import OutOfMemoryError
 from siftgpu.extraction.given_keypoints import GivenKeypoints, checked_keypoints
 from siftgpu.extraction.passes import FeatureArrays, HostFeatures
 from siftgpu.extraction.pipeline import Pipeline
+from siftgpu.extraction.plan import usual_shortlist
 from siftgpu.extraction.prepared import PreparedImage
 from siftgpu.extraction.tiling import run_tiled
 from siftgpu.features import DESCRIPTOR_SIZE, Features, Floats
@@ -98,6 +99,8 @@ def features_of(
     if sign is None:  # np.sign takes several times as long
         sign = (response > 0).view(np.int8) - (response < 0).view(np.int8)
         response = np.abs(response)
+    # Beyond the usual shortlist, only the count of keypoints is the same in every pass and tile.
+    before_cap = found.detected if found.detected > usual_shortlist(config) else found.uncapped
     features = Features(
         keypoints,
         found.descriptors,
@@ -106,7 +109,7 @@ def features_of(
         affine=frames,
         image_size=prepared.full_size,
         normalization=config.normalization,
-        count_before_cap=found.uncapped,
+        count_before_cap=before_cap,
         fell_back=found.fell_back,
         processed_size=image.size,
         intensity_range=image.intensity_range,

@@ -34,6 +34,7 @@ class PassInput(NamedTuple):
     config: Config
     region: Region
     images: tuple[Image, ...]  # the batch, cut to the region. They differ only in their values.
+    level_bytes: int = 4  # of a sample of the scale space
     mask: Mask | None = None
     enlarge: tuple[float, float] = (1.0, 1.0)  # full-size pixels per processed pixel
     given: NDArray[Any] | None = None  # `Keypoint` records to describe, in place of detection
@@ -52,7 +53,8 @@ class FeatureArrays(NamedTuple, Generic[Array]):
     frames: Array | None = None
     ranks: Array | None = None  # rows of cell x, octave << 27 | cell y, the score's bits, 0
     exported: Array | None = None  # the first level of the octave after the searched ones
-    uncapped: int = 0
+    uncapped: int = 0  # features before the cap, of the keypoints that got angles
+    detected: int = 0  # keypoints that the shortlist was drawn from, if there was one
     fell_back: bool = False
     sign: Array | None = None  # only CUDA takes it out of the response
 
@@ -65,6 +67,8 @@ def download(found: DeviceFeatures) -> HostFeatures:
     """Copy results out of their staging buffer: to the host or, from a shared one, to CUDA."""
     if type(found.keypoints.buffer) is SharedBuffer:
         arrays = deliver(found.keypoints, found.response, found.descriptors, found.frames)
-        return FeatureArrays(**arrays, uncapped=found.uncapped, fell_back=found.fell_back)
+        return FeatureArrays(
+            **arrays, uncapped=found.uncapped, detected=found.detected, fell_back=found.fell_back
+        )
     values: Any = [each.download() if type(each) is DeviceArray else each for each in found]
     return FeatureArrays._make(values)

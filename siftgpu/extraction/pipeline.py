@@ -53,6 +53,8 @@ def record_stages(recording: Recording, *, subpixel: bool) -> None:
             detect.refine(recording, subpixel=subpixel)
         elif subpixel:
             describe.recognise(recording)
+        if plan.shortlist_length:
+            lists.shortlist(recording)
         if config.affine_shape:
             describe.adapt_shapes(recording)
         if not plan.has_angles:
@@ -76,13 +78,12 @@ class Pipeline:
     def plan(self, inputs: PassInput) -> PassPlan:
         return PassPlan.of(inputs, self.densities.get(inputs.config, _USUAL))
 
-    def lengthen_lists(self, plan: PassPlan, counts: list[int]) -> None:
-        """Have later plans with these options hold lists as long as these, and a quarter more."""
+    def lengthen_lists(self, plan: PassPlan, needed: Density) -> None:
+        """Have later plans with these options hold lists that are at least this long."""
         if len(self.densities) > _MOST_DENSITIES:
             self.densities.clear()
-        seen = (1.25 * count / plan.searched_pixels for count in counts)
         known = self.densities.get(plan.config, _USUAL)
-        self.densities[plan.config] = Density(*map(max, known, plan.density, seen))
+        self.densities[plan.config] = Density(*map(max, known, plan.density, needed))
 
     def submit(self, inputs: PassInput, uploaded: Callable[[], None] = lambda: None) -> Pass:
         """Copy the input's arrays, call `uploaded`, and start the device without waiting for it."""
@@ -138,7 +139,8 @@ class Pass:
         for image in range(plan.batch):
             own = texture.layers(image * plan.layers, plan.layers) if plan.batch > 1 else texture
             parts = {name: self._part(name, image) for name in plan.parts}
-            resources.append({**parts, "gaussians": own, "target": texture})
+            whole = {"target": texture, "all remainders": self._buffers["remainders"]}
+            resources.append({**parts, **whole, "gaussians": own})
         return Recording(plan, self._pipeline.device.commands(), resources)
 
     def _record(self) -> Commands:
@@ -185,16 +187,18 @@ class Pass:
         """Wait for each image's features. None means that a list has overflowed: run it again."""
         self._wait()
         headers = enumerate(self._headers.view().tolist())
-        return [
-            self._features(image, counts, uncapped) for image, (_, *counts, uncapped) in headers
-        ]
+        return [self._features(image, header) for image, header in headers]
 
-    def _features(self, image: int, counts: list[int], uncapped: int) -> DeviceFeatures | None:
-        plan = self.plan
+    def _features(self, image: int, header: tuple[int, ...]) -> DeviceFeatures | None:
+        plan, (_, *counts, uncapped, too_short) = self.plan, header
         if not plan.atlas.searched:
             counts, uncapped = [0, 0, 0], 0
         elif any(count > room for count, room in zip(counts, plan.capacity, strict=True)):
-            self._pipeline.lengthen_lists(plan, counts)
+            seen = (1.25 * count / plan.searched_pixels for count in counts)
+            self._pipeline.lengthen_lists(plan, Density(*seen))
+            return None
+        elif too_short:
+            self._pipeline.lengthen_lists(plan, Density(shortlist=1.4 * plan.density.shortlist))
             return None
         arrays = {
             name: self._array(block, image, (counts[-1], *row), dtype, start)
@@ -206,6 +210,7 @@ class Pass:
         return FeatureArrays(
             **arrays,
             uncapped=uncapped if plan.capped else counts[-1],
+            detected=counts[1] if plan.shortlist_length else 0,
             fell_back=refines and not self._pipeline.can_refine,
         )
 

@@ -18,16 +18,31 @@ from siftgpu.features import DESCRIPTOR_SIZE
 from siftgpu.gpu.shaders import constant, record
 from siftgpu.gpu.storage import ALIGNMENT, aligned
 
+LEAST_SHORTLIST = 16384  # fewer keypoints would not fill a large GPU
+
 
 def pyramid_blocks(leaves: int) -> int:
     return -(-leaves // constant("list_histopyramid.glsl", "BLOCK_LEAVES"))
 
 
+def usual_shortlist(config: Config) -> int:
+    """Return how many keypoints get a shape and angles at first, or 0 for all.
+
+    Those with the highest bounds on their scores do, and in most photos this many include all that
+    the cap keeps.
+    """
+    if config.max_features is None or (
+        config.rank == "score" and not config.tuning.has_score_bound
+    ):
+        return 0
+    return max(config.max_features * 9 // 4, LEAST_SHORTLIST)
+
+
 @cache
 def header_record() -> np.dtype[Any]:
     """Return the type of an image's header, padded so that those of a batch form an array."""
-    names = ["serial", "candidate_count", "keypoint_count", "feature_count", "uncapped_count"]
     fields: Any = record("extract_header.glsl", "Header").fields
+    names = list(fields)
     offsets, formats = [fields[name][1] for name in names], ["u4"] * len(names)
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": ALIGNMENT})
 
@@ -56,6 +71,7 @@ class Density(NamedTuple):
     candidates: float = 1 / 32
     keypoints: float = 1 / 160
     features: float = 1 / 200
+    shortlist: float = 1.0  # its length, as a multiple of the usual one
 
 
 class Capacity(NamedTuple):
@@ -73,6 +89,7 @@ class PassPlan:
     channels: int
     sample_bytes: int
     density: Density
+    level_bytes: int = 4
     mask_bytes: int = 0
     given: int | None = None  # room for keypoints to describe; None to detect them
     has_angles: bool = False
@@ -91,6 +108,7 @@ class PassPlan:
             channels=pixels.shape[2] if pixels.ndim == 3 else 1,
             sample_bytes=pixels.itemsize,
             density=density,
+            level_bytes=inputs.level_bytes,
             mask_bytes=inputs.mask.bits.nbytes if inputs.mask else 0,
             given=None if inputs.given is None else len(inputs.given),
             has_angles=inputs.has_angles,
@@ -113,6 +131,11 @@ class PassPlan:
         return *self.atlas.extent, self.layers * self.batch
 
     @property
+    def fine_levels(self) -> int:
+        """The number of levels, from 1 on, that have remainders: see extract_remainders.glsl."""
+        return self.config.levels + 1 if self.level_bytes == 2 else 0
+
+    @property
     def cell_words(self) -> int:
         return (self.config.levels + 1) // 2
 
@@ -124,11 +147,16 @@ class PassPlan:
     def capped(self) -> bool:
         return self.config.max_features is not None and self.given is None
 
+    @property
+    def shortlist_length(self) -> int:
+        """About how many keypoints get a shape and angles, or 0 for all."""
+        return int(self.density.shortlist * usual_shortlist(self.config)) if self.capped else 0
+
     @cached_property
     def capacity(self) -> Capacity:
         if self.given is not None:
             return Capacity(*[max(self.given, 1)] * 3)
-        room = Capacity(*(1024 + int(each * self.searched_pixels) for each in self.density))
+        room = Capacity(*(1024 + int(each * self.searched_pixels) for each in self.density[:3]))
         return room._replace(features=min(room.features, self.config.max_features or room.features))
 
     @cached_property
@@ -162,11 +190,13 @@ class PassPlan:
         capacity, leaves = self.capacity, self.atlas.cells * self.cell_words
         block_bytes = record("list_histopyramid.glsl", "PyramidBlock").itemsize
         return {
+            "remainders": 4 * self.atlas.words * self.fine_levels,
             "leaves": 4 * leaves + 64,  # sixteen leaves are read together
             "blocks": block_bytes * pyramid_blocks(max(leaves, capacity.candidates)),
             "featurebits": 4 * capacity.candidates + 64,
             "keypoints": record("extract_keypoint.glsl", "Keypoint").itemsize * capacity.keypoints,
             "boundarybin": 8 * self.config.peaks * capacity.keypoints * self.capped,
+            "shortlist": 4 * capacity.keypoints * bool(self.shortlist_length),
             "features": 4 * capacity.features,
             "state": record("extract_state.glsl", "State").itemsize,
             "plan": record("extract_plan.glsl", "Plan").itemsize,
@@ -216,7 +246,7 @@ class PassPlan:
     @cached_property
     def total_bytes(self) -> int:
         buffers = self.work_bytes | self.staging_bytes
-        return 4 * math.prod(self.texture_shape) + sum(buffers.values())
+        return self.level_bytes * math.prod(self.texture_shape) + sum(buffers.values())
 
     @cached_property
     def largest_block(self) -> int:

@@ -23,6 +23,9 @@ from siftgpu.images.image import Image, luma, strips
 # The angle of an upright feature by EXIF orientation. A mirrored photo keeps its up and down.
 _QUARTER_TURNS = {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}
 
+# Fainter features, or levels that lie closer, would differ by too few of the 65,535 steps.
+_LEAST_16_BIT_RESPONSE, _MOST_16_BIT_LEVELS = 0.001, 4
+
 
 class PreparedImage(NamedTuple):
     config: Config
@@ -40,6 +43,17 @@ class PreparedImage(NamedTuple):
         """Full-size pixels for each processed pixel."""
         (width, height), size = self.full_size, self.image.size
         return width / max(size[0], 1), height / max(size[1], 1)
+
+    @property
+    def level_bytes(self) -> int:
+        """The size of a sample of the scale space: 2 where a 16-bit fraction will do, or else 4.
+
+        That halves the memory and its traffic. Half floats would be too coarse.
+        """
+        config, image = self.config, self.image
+        least_response = config.peak_threshold * (0.1 if config.darkness_adaptivity else 1)
+        coarse = least_response >= _LEAST_16_BIT_RESPONSE and config.levels <= _MOST_16_BIT_LEVELS
+        return 2 if coarse and image.is_bounded else 4
 
     def for_device(self, device: Device, *, on_device: bool) -> PreparedImage:
         """Decide whether the pixels and the results stay on the GPU or go through the host.
@@ -76,6 +90,7 @@ class PreparedImage(NamedTuple):
             self.config,
             region,
             images,
+            level_bytes=self.level_bytes,
             mask=self._mask_for(region),
             enlarge=self.enlarge,
             given=self.given.within(region)[1] if self.given else None,

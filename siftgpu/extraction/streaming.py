@@ -96,7 +96,7 @@ def _batch_key(prepared: PreparedImage | SiftError) -> object:
         return object()
     image, pixels = prepared.image, prepared.image.pixels
     tones = image.black, image.white, image.clip, image.bgr, image.exif_orientation
-    return type(pixels), pixels.shape, pixels.dtype, prepared.full_size, tones
+    return type(pixels), pixels.shape, pixels.dtype, prepared.full_size, prepared.level_bytes, tones
 
 
 def _batch_size(device: Device, inputs: PassInput) -> int:

@@ -174,6 +174,7 @@ def _pick(parts: list[HostFeatures], order: NDArray[np.intp]) -> HostFeatures:
     return FeatureArrays(
         **{n: joined(n) for n in ("keypoints", "response", "descriptors", "frames", "ranks")},
         uncapped=sum(part.uncapped for part in parts),
+        detected=sum(part.detected for part in parts),
         fell_back=any(part.fell_back for part in parts),
     )
 

@@ -65,7 +65,7 @@ class Device(ABC):
         """Allocate a buffer. The host reads and writes a `host` buffer most quickly."""
 
     @abstractmethod
-    def texture(self, width: int, height: int, layers: int) -> Texture: ...
+    def texture(self, width: int, height: int, layers: int, sample_bytes: int) -> Texture: ...
 
     @abstractmethod
     def source(self, kernel: Kernel) -> tuple[str, list[Origin]]:

@@ -82,9 +82,10 @@ class Range(NamedTuple):
 
 
 class Texture(Resource):
-    """Layers of float32 pixels."""
+    """Layers of pixels, which programs read and write as floats."""
 
     shape: tuple[int, int, int]  # width, height and layers
+    sample_bytes: int  # 4 for float32, or 2 for 0..1 in steps of 1/65535
 
     @abstractmethod
     def layers(self, first: int, count: int) -> Texture:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,16 @@ class Image:
     def intensity_range(self) -> tuple[float, float]:
         """Black and white in the units of the file or array."""
         return self.source_range or (self.black, self.white)
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        """Whether all grey values lie in 0..1."""
+        pixels = self.pixels
+        if self.clip:
+            return True
+        if pixels.dtype.kind == "u":
+            return self.black <= 0 and 256**pixels.itemsize - 1 <= self.white
+        return bool(self.black <= pixels.min() and pixels.max() <= self.white)
 
 
 def strips(pixels: NDArray[Any]) -> Iterator[slice]:

@@ -73,10 +73,10 @@ def test_a_frame_that_overflows_its_lists_goes_again_alone(device, monkeypatch, 
 def test_a_batch_that_the_driver_refuses_goes_one_by_one(device, monkeypatch):
     make = device.texture
 
-    def texture(width, height, layers):
+    def texture(width, height, layers, sample_bytes):
         if layers > 6:
             raise OutOfMemoryError("refused")
-        return make(width, height, layers)
+        return make(width, height, layers, sample_bytes)
 
     monkeypatch.setattr(device, "texture", texture)
     assert {each.tiles for each in assert_as_alone(SIFT, FRAMES)} == {1}

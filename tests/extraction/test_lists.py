@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from siftgpu import Sift
-from siftgpu.extraction.plan import Density, PassPlan
+from siftgpu.extraction.plan import Capacity, Density, PassPlan
 from tests.support.compare import assert_same
 from tests.support.scenes import clouds, lattice, photo
 
@@ -44,7 +44,7 @@ def test_every_blob_of_a_vast_lattice_is_listed_once():
     np.testing.assert_array_equal(found.sign[inner], cells[inner].sum(axis=1) % 2 * 2 - 1)
 
 
-@pytest.mark.parametrize("short", Density._fields)
+@pytest.mark.parametrize("short", Capacity._fields)
 @pytest.mark.parametrize("max_features", [None, 1100])
 def test_a_list_that_overflows_is_redone_with_room(short, max_features, submissions, monkeypatch):
     image = lattice(40, 32, 7)

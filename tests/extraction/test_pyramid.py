@@ -43,7 +43,7 @@ def test_levels_equal_the_reference(size, options):
 def test_each_level_spreads_a_blob_by_its_sigma_and_leaves_it_in_place(preset):
     centre, sigma = (101.3, 90.6), 2.0
     image = blob((200, 190), centre, sigma).astype(np.float32)
-    space, config = levels_of(image, preset, auto_range=False)
+    space, config = levels_of(image, preset, auto_range=False, peak_threshold=0)  # in floats
     for octave, levels in enumerate(space[:3], config.first_octave):
         for number, level in enumerate(levels):
             y, x = np.indices(level.shape) * 2.0**octave
@@ -79,4 +79,4 @@ def test_colour_becomes_luma(dtype, white, channels):
     pixels = (planes * white).astype(dtype)
     grey = (pixels[..., :3] @ (0.299, 0.587, 0.114) / white).astype(np.float32)
     (found,), (expected,) = (levels_of(p, octaves=1, auto_range=False)[0] for p in (pixels, grey))
-    np.testing.assert_allclose(found, expected, atol=2e-6)
+    np.testing.assert_allclose(found, expected, atol=1.01 / 65535)

@@ -37,9 +37,9 @@ def stored(name):
 
 
 def is_like(found, expected):
-    """Another device may rank two features at the cap differently."""
+    """Rounding moves faint features a little, and may rank two at the cap differently."""
     rows, distances = nearest(expected.keypoints, found.keypoints)
-    same = (distances < 0.01) & (cosines(found.descriptors[rows], expected.descriptors) > 0.999)
+    same = (distances < 0.05) & (cosines(found.descriptors[rows], expected.descriptors) > 0.999)
     return same.mean() > 0.9 and found.intensity_range == expected.intensity_range
 
 

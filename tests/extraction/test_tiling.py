@@ -54,7 +54,7 @@ def test_tiles_in_rows_and_columns_with_coarse_octaves(compared, submissions):
 def test_all_tiles_and_rounds_share_one_texture(device, monkeypatch):
     shapes, make = [], device.texture
     monkeypatch.setattr(device, "texture", lambda *a: shapes.append(a) or make(*a))
-    with Sift("classic", max_memory=9_000_000) as sift:
+    with Sift("classic", max_memory=6_000_000) as sift:
         assert sift.extract(photo(291, 263)).tiles > 4
     assert len(shapes) == 1
 
@@ -100,7 +100,9 @@ def test_lists_that_outgrow_a_tile_make_the_tiles_smaller(device):
     halves = tiling.cut_into_tiles(
         image.shape[::-1], None, range(-1, 0), image.shape[1] - 1, config
     )
-    limit = max(PassPlan(config, half, 1, 1, Density(), ranked=True).total_bytes for half in halves)
+    limit = max(
+        PassPlan(config, half, 1, 1, Density(), 2, ranked=True).total_bytes for half in halves
+    )
     device.memory.peak = before = device.memory.bytes_held
     found = Sift("classic", max_memory=limit, **options).extract(image)
     assert device.memory.peak - before <= limit

@@ -63,7 +63,7 @@ def test_a_gpus_programs_for_tiles_and_colour_give_the_same_bytes(as_device):
     image = np.dstack([clouds(600, 40, seed) for seed in range(3)]).astype(np.uint16)
     expected = Sift("classic").extract(image)
     as_device(software=False)
-    found = Sift("classic", max_memory=3_000_000).extract(image)
+    found = Sift("classic", max_memory=2_000_000).extract(image)
     assert found.tiles > 1 and len(found) > 30
     assert_same(found, expected)
 
@@ -75,7 +75,7 @@ def test_each_shape_of_blur_tile_gives_the_same_bytes(device, monkeypatch):
     monkeypatch.setattr(
         pyramid, "_tile", lambda *a: shapes.add(tile(*a)["TILE_HEIGHT"]) or tile(*a)
     )
-    for shared_bytes in (10_000, 1):
+    for shared_bytes in (5000, 1):
         siftgpu.release_memory()
         monkeypatch.setattr(pyramid, "_SHARED_BYTES", shared_bytes)
         for found, wanted in zip(levels_of(image, **options)[0], expected, strict=True):

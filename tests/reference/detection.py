@@ -5,14 +5,16 @@ from itertools import combinations, product
 import numpy as np
 
 
-def strict_extrema(dog):
-    """Level, y and x of the samples above or below all 26 neighbours."""
+def extrema(dog):
+    """Level, y and x of the samples above or below all 26 neighbours. Ties go to the later."""
     depth, height, width = (n - 2 for n in dog.shape)
     around = [
         dog[s : s + depth, y : y + height, x : x + width] for s, y, x in product(range(3), repeat=3)
     ]
-    centre = around.pop(13)
-    return np.argwhere((centre > np.max(around, 0)) | (centre < np.min(around, 0))) + 1
+    earlier, centre, later = around[:13], around[13], around[14:]
+    highest = (centre >= np.max(earlier, 0)) & (centre > np.max(later, 0))
+    lowest = (centre <= np.min(earlier, 0)) & (centre < np.min(later, 0))
+    return np.argwhere(highest | lowest) + 1
 
 
 def derivatives(dog, at):
@@ -59,7 +61,7 @@ def keypoints(space, config):
         threshold = np.full(dog.shape, config.peak_threshold)
         if config.darkness_adaptivity:
             threshold *= np.minimum(2 * gaussians[:-1] + 0.1, 1)
-        for start in strict_extrema(dog):
+        for start in extrema(dog):
             if abs(dog[tuple(start)]) < 0.8 * threshold[tuple(start)]:
                 continue
             at, offset = fit_peak(dog, start) if config.subpixel else (start, np.zeros(3))

@@ -152,6 +152,7 @@ def watch_all_contexts():
                 note(*(getattr(each, "value", each) for each in arguments))
                 return function(*arguments)
 
+            watched.argtypes = function.argtypes
             setattr(gl, name, watched)
         return getattr(gl, name)
 

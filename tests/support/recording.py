@@ -59,9 +59,11 @@ class Recorder:
                 sums[-1] += amount(step)
         return sums
 
-    def extraction(self, config, size=(640, 480), pixel=(1, 1), tile=False, **details):
+    def extraction(
+        self, config, size=(640, 480), pixel=(1, 1), tile=False, level_bytes=2, **details
+    ):
         region = Region.whole(size, octave_range(size, config))._replace(exports=tile)
-        plan = PassPlan(config, region, *pixel, Density(), ranked=tile, **details)
+        plan = PassPlan(config, region, *pixel, Density(), level_bytes, ranked=tile, **details)
         resources = [defaultdict(lambda: None)] * plan.batch
         record_stages(Recording(plan, self.recorded, resources), subpixel=config.subpixel)
         return self

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from siftgpu.config import Config
+from siftgpu.extraction.plan import PassPlan
 from siftgpu.extraction.stages.recording import Recording
 from siftgpu.gpu.commands import BUFFERS
 from siftgpu.gpu.shaders import Constant
@@ -20,7 +21,7 @@ def _domains(config: Config) -> tuple[float, ...]:
 
 def _groups(capacity: int) -> int:
     """Return enough groups to fill a GPU, and to keep each one's loop within llvmpipe's limit."""
-    return max(min(capacity, 8192), capacity // 8)
+    return max(min(capacity, 16384), capacity // 8)
 
 
 def _over_list(
@@ -46,13 +47,23 @@ def reach(config: Config) -> float:
     return math.sqrt(2) * stretch * max(half_sides)
 
 
+def score_constants(plan: PassPlan) -> dict[str, Constant]:
+    """Return the constants of describe_score.glsl."""
+    config = plan.config
+    return {
+        "BY_SCORE": config.rank == "score",
+        "BY_SCALE": config.rank == "scale",
+        "EARLY_SCORE": config.tuning.early_score,
+        "MARGIN": float(config.tuning.score_margin),
+        "FURTHER": float(config.tuning.further_score),
+        "SHORTLIST": bool(plan.shortlist_length),
+    }
+
+
 def recognise(recording: Recording) -> None:
     """Record the test of whether detection would have found each given keypoint at its level."""
     plan, config = recording.plan, recording.plan.config
-    constants: dict[str, Constant] = {
-        "LEVELS": config.levels,
-        "BASE_SIGMA": float(config.tuning.base_sigma),
-    }
+    constants: dict[str, Constant] = {"BASE_SIGMA": float(config.tuning.base_sigma)}
     groups = -(-plan.capacity.keypoints // 64)
     recording.stage("recognise")
     recording.dispatch_in_bands("describe_recognise", constants, groups, work_each=60, then=BUFFERS)
@@ -62,6 +73,7 @@ def adapt_shapes(recording: Recording) -> None:
     plan = recording.plan
     constants: dict[str, Constant] = {
         **_SHAPE,
+        "SHORTLIST": bool(plan.shortlist_length),
         "SHARE": float(plan.config.tuning.shape_share),
         "NOISE": float(plan.config.tuning.shape_noise),
     }
@@ -79,11 +91,7 @@ def orient(recording: Recording) -> None:
         "STRIDE": config.tuning.orientation_stride,
         "UPRIGHT": config.upright,
         "AFFINE_SHAPE": config.affine_shape,
-        "BY_SCORE": config.rank == "score",
-        "EARLY_SCORE": config.tuning.early_score,
-        "MARGIN": float(config.tuning.score_margin),
-        "FURTHER": float(config.tuning.further_score),
-        "BY_SCALE": config.rank == "scale",
+        **score_constants(recording.plan),
     }
     recording.stage("orient")
     _over_list(
@@ -94,7 +102,6 @@ def orient(recording: Recording) -> None:
 def describe(recording: Recording) -> None:
     config = recording.plan.config
     constants: dict[str, Constant] = {
-        "LEVELS": config.levels,
         "CELL_WIDTH": float(config.tuning.cell_width),
         "DOMAINS": _domains(config),
         "ROOT": config.normalization == "root",

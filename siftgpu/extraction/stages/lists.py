@@ -25,8 +25,17 @@ def count_candidates(recording: Recording) -> None:
     _count(recording, "leaves", words, {"FEATURES": False, "LEAF_BITS": CANDIDATE_BITS})
 
 
+def _keypoint_groups(recording: Recording) -> int:
+    return min(-(-recording.plan.capacity.keypoints // 512), GRID_WIDTH)
+
+
+def shortlist(recording: Recording) -> None:
+    recording.stage("select")
+    recording.dispatch("list_shortlist", {}, _keypoint_groups(recording), then=BUFFERS)
+
+
 def keep_best(recording: Recording) -> None:
-    groups = min(-(-recording.plan.capacity.keypoints // 512), GRID_WIDTH)
+    groups = _keypoint_groups(recording)
     recording.stage("select")
     for settle in (False, True):
         recording.dispatch("list_select", {"SETTLE": settle}, groups, then=BUFFERS)

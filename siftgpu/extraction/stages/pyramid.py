@@ -77,7 +77,7 @@ def _tile(taps: Taps, down: int) -> dict[str, int]:
 
     Neighbouring tiles both filter the rows between them, and taller tiles have fewer of those.
     """
-    for width, height in ((32, 64), (32, 32), (16, 16))[down - 1 :]:
+    for width, height in ((16, 64), (16, 32), (16, 16))[down - 1 :]:
         if 4 * (_inputs(height, taps, down) + 1) * (width + 1) <= _SHARED_BYTES:
             break
     return {"TILE_WIDTH": width, "TILE_HEIGHT": height, "RUN_WIDTH": 8, "RUN_HEIGHT": 8 // down}
@@ -95,6 +95,7 @@ def _blur(
     *,
     down: int = 1,
     from_source: bool = False,
+    remainders: bool = False,
 ) -> None:
     tile = _tile(taps, down)
     columns, rows = (_inputs(tile[run], taps, down) for run in ("RUN_WIDTH", "RUN_HEIGHT"))
@@ -104,13 +105,15 @@ def _blur(
         "UP": len(taps),
         "DOWN": down,
         "FROM_SOURCE": from_source,
+        "REMAINDERS": remainders,
         "IMAGE_LAYERS": _image_layers(recording.plan),
         **tile,
         # A CPU runs 8 threads as one vector, so barriers among them cost it nothing.
-        "THREADS": 8 if recording.commands.software else 256,
+        "THREADS": 8 if recording.commands.software else 128,
         "EACH_TAP": range(len(taps[0])),
         "EACH_COLUMN_PAIR": range(0, columns, 2),
         "EACH_COLUMN": range(columns),
+        "EACH_ROW_PAIR": range(0, rows, 2),
         "EACH_ROW": range(rows),
         "EACH_OUTPUT_COLUMN": range(tile["RUN_WIDTH"]),
         "EACH_OUTPUT_ROW": range(tile["RUN_HEIGHT"]),
@@ -118,8 +121,9 @@ def _blur(
     groups = recording.plan.atlas.tiles(octaves, (tile["TILE_WIDTH"], tile["TILE_HEIGHT"]))
     arguments = {"octave_range": (octaves.start, octaves.stop), "layers": layers}
     work = tile["TILE_WIDTH"] * tile["TILE_HEIGHT"] * (10 + len(taps[0])) * down / 4000
+    then = PIXELS | BUFFERS if remainders else PIXELS
     recording.dispatch_in_bands(
-        "pyramid_blur", constants, groups, work_each=work, then=PIXELS, arguments=arguments
+        "pyramid_blur", constants, groups, work_each=work, then=then, arguments=arguments
     )
 
 
@@ -153,7 +157,8 @@ def build(recording: Recording) -> None:
     recording.flush()
     recording.stage("levels")
     for level in range(1, plan.layers if atlas.searched else 0):
-        _blur(recording, _level_taps(level, config), atlas.searched, (level - 1, level))
+        taps, fine = _level_taps(level, config), level <= plan.fine_levels
+        _blur(recording, taps, atlas.searched, (level - 1, level), remainders=fine)
     recording.flush()
 
 

@@ -45,13 +45,13 @@ class Recording:
         One that includes pyramid_batch.glsl serves the whole batch in one dispatch. `leaves` names
         the block that the program's histogram pyramid is over.
         """
-        kernel, shape, resources = Kernel.of(source, **constants), grid(groups), self.resources
-        depth = 1
+        levels = {"LEVELS": self.plan.config.levels, "LEVEL_BYTES": self.plan.level_bytes}
+        kernel = Kernel.of(source, **constants, **levels)
+        shape, depth, resources = grid(groups), 1, self.resources
         if "IMAGE_LAYERS" in constants:
-            depth, resources = (
-                len(resources),
-                [resources[0] | {"gaussians": resources[0]["target"]}],
-            )
+            first = resources[0]
+            whole = {"gaussians": first["target"], "remainders": first["all remainders"]}
+            depth, resources = len(resources), [first | whole]
         for own in resources:
             named = own | {"leaves": own[leaves]}
             self.commands.dispatch(

@@ -23,6 +23,11 @@ _BARRIER_BITS = {
 }
 
 
+def _converted(function: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    typed = zip(function.argtypes, arguments, strict=True) if arguments else ()
+    return tuple(kind(each) if isinstance(each, int | float) else each for kind, each in typed)
+
+
 class GlCalls:
     """A list of calls that assumes nothing of the bindings that it starts from."""
 
@@ -33,6 +38,7 @@ class GlCalls:
         self._calls: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
         self._state: dict[object, tuple[Any, ...]] = {}
         self.stages: list[int] = []  # the first call of each
+        self._runs = 0
         for step in steps:
             if type(step) is Dispatch:
                 self._dispatch(programs[step.kernel], step)
@@ -47,6 +53,9 @@ class GlCalls:
 
     def __call__(self, start: int = 0, end: int | None = None) -> None:
         self._serial.value = self._device.queue.submitted
+        self._runs += 1
+        if self._runs == 2:  # they recur, and ctypes takes half as long over its own types
+            self._calls = [(each, _converted(each, arguments)) for each, arguments in self._calls]
         for function, arguments in self._calls[start:end]:
             function(*arguments)
 
@@ -70,8 +79,9 @@ class GlCalls:
             sampled = resources[program.sampler].name
             self._set("sampler", gl.BindTexture, api.TEXTURE_2D_ARRAY, sampled)
         if program.image:
-            written = resources[program.image].name
-            self._set("image", gl.BindImageTexture, 0, written, 0, 1, 0, api.WRITE_ONLY, api.R32F)
+            written = resources[program.image]
+            access = api.WRITE_ONLY, written.format
+            self._set("image", gl.BindImageTexture, 0, written.name, 0, 1, 0, *access)
         for name, (location, setter) in program.arguments.items():
             value = self._serial if name == "serial" else step.arguments[name]
             components = value if isinstance(value, tuple) else (value,)

@@ -79,8 +79,8 @@ class GlDevice(Device):
     def buffer(self, size: int, *, host: bool = False) -> GlBuffer:
         return (MappedBuffer if host and self.maps_persistently else GlBuffer)(self, size)
 
-    def texture(self, width: int, height: int, layers: int) -> GlTexture:
-        return GlTexture(self, (width, height, layers))
+    def texture(self, width: int, height: int, layers: int, sample_bytes: int) -> GlTexture:
+        return GlTexture(self, (width, height, layers), sample_bytes)
 
     def source(self, kernel: Kernel) -> tuple[str, list[Origin]]:
         return shaders.generate(kernel, "prelude_opengl.glsl")

@@ -79,8 +79,8 @@ class WebGpuDevice(Device):
     def buffer(self, size: int, *, host: bool = False) -> WebGpuBuffer:
         return WebGpuBuffer(self, size, host)
 
-    def texture(self, width: int, height: int, layers: int) -> WebGpuTexture:
-        return WebGpuTexture(self, (width, height, layers))
+    def texture(self, width: int, height: int, layers: int, sample_bytes: int) -> WebGpuTexture:
+        return WebGpuTexture(self, (width, height, layers), sample_bytes)
 
     def source(self, kernel: Kernel) -> tuple[str, list[Origin]]:
         if self.packs_bytes and kernel == _DISTANCES:

@@ -83,12 +83,13 @@ class WebGpuTexture(Texture):
         self,
         device: WebGpuDevice,
         shape: tuple[int, int, int],
+        sample_bytes: int,
         viewed: tuple[wgpu.GPUTexture, int] | None = None,
     ) -> None:
         self._device, self._encoder = device, device.encoder
-        self.shape, self._viewed = shape, viewed
+        self.shape, self.sample_bytes, self._viewed = shape, sample_bytes, viewed
         self._views: dict[tuple[int, int], WebGpuTexture] = {}
-        super().__init__(device, 0 if viewed else 4 * math.prod(shape))
+        super().__init__(device, 0 if viewed else sample_bytes * math.prod(shape))
 
     def allocate(self, doing: str) -> None:
         with translated(doing):
@@ -105,7 +106,9 @@ class WebGpuTexture(Texture):
         assert self.raw
         if (first, count) not in self._views:
             shape = *self.shape[:2], count
-            self._views[first, count] = WebGpuTexture(self._device, shape, (self.raw, first))
+            self._views[first, count] = WebGpuTexture(
+                self._device, shape, self.sample_bytes, (self.raw, first)
+            )
         return self._views[first, count]
 
     def destroy(self) -> None:
