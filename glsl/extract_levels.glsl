@@ -6,21 +6,37 @@
 //   store_texel(p, layer, value)
 #include "extract_plan.glsl"
 
-#ifdef WRITES_LEVELS
-#if LEVEL_BYTES == 2 && COMBINED_SAMPLERS
-layout(r16, binding = 0) writeonly uniform image2DArray target;
+#if LEVEL_BYTES == 2 && !COMBINED_SAMPLERS  // Metal lets no program both read and write fractions
+#define FORMAT r16ui
+#define IMAGE_TYPE uimage2DArray
+#define TEXTURE_TYPE utexture2DArray
+#define SAMPLER_TYPE usampler2DArray
+uvec4 encoded(float value) { return uvec4(fma(clamp(value, 0.0, 1.0), 65535.0, 0.5)); }
+vec4 decoded(uvec4 samples) { return vec4(samples) * (1.0 / 65535.0); }
 #else
-layout(r32f, binding = 0) writeonly uniform image2DArray target;
+#if LEVEL_BYTES == 2
+#define FORMAT r16
+#else
+#define FORMAT r32f
+#endif
+#define IMAGE_TYPE image2DArray
+#define TEXTURE_TYPE texture2DArray
+#define SAMPLER_TYPE sampler2DArray
+vec4 encoded(float value) { return vec4(value); }
+vec4 decoded(vec4 samples) { return samples; }
 #endif
 
+#ifdef WRITES_LEVELS
+layout(FORMAT, binding = 0) writeonly uniform IMAGE_TYPE target;
+
 void store_texel(ivec2 p, int layer, float value) {
-    imageStore(target, ivec3(p, layer), vec4(value));
+    imageStore(target, ivec3(p, layer), encoded(value));
 }
 #endif
 
 #if defined(WRITES_LEVELS) && !COMBINED_SAMPLERS
 float texel(ivec2 p, int layer) {
-    return imageLoad(target, ivec3(p, layer)).x;
+    return decoded(imageLoad(target, ivec3(p, layer))).x;
 }
 
 vec4 quad(vec2 p, int layer) {
@@ -35,16 +51,16 @@ vec4 quad(vec2 p, int layer) {
 layout(binding = 0) uniform sampler2DArray gaussians;
 #define SAMPLED gaussians
 #else
-layout(binding = 0) uniform texture2DArray gaussians;
+layout(binding = 0) uniform TEXTURE_TYPE gaussians;
 layout(binding = 0) uniform sampler nearest;
-#define SAMPLED sampler2DArray(gaussians, nearest)
+#define SAMPLED SAMPLER_TYPE(gaussians, nearest)
 #endif
 
 float texel(ivec2 p, int layer) {
-    return texelFetch(SAMPLED, ivec3(p, layer), 0).x;
+    return decoded(texelFetch(SAMPLED, ivec3(p, layer), 0)).x;
 }
 
 vec4 quad(vec2 p, int layer) {
-    return textureGather(SAMPLED, vec3((p + 1.0) * plan.texel, layer)).wzxy;
+    return decoded(textureGather(SAMPLED, vec3((p + 1.0) * plan.texel, layer))).wzxy;
 }
 #endif

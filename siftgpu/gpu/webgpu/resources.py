@@ -100,7 +100,8 @@ class WebGpuTexture(Texture):
 
     def _new(self) -> wgpu.GPUTexture:
         usage = wgpu.TextureUsage.TEXTURE_BINDING | wgpu.TextureUsage.STORAGE_BINDING
-        return self._device.raw.create_texture(size=self.shape, format="r32float", usage=usage)
+        kind = "r16uint" if self.sample_bytes == 2 else "r32float"
+        return self._device.raw.create_texture(size=self.shape, format=kind, usage=usage)
 
     def layers(self, first: int, count: int) -> WebGpuTexture:
         assert self.raw
