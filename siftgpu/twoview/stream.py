@@ -66,8 +66,8 @@ class PairStream:
         """Have the driver build, meanwhile, the programs for matching with keypoints."""
         device = self._device
         kernels = [
-            *map(distances.kernel, (None, True, False) if guided else (None,)),
             sets.ARRANGE,
+            *map(distances.kernel, (None, True, False) if guided else (None,)),
             candidates.kernel(rules, with_keypoints=True),
             *[screening.AGREEMENT] * screened,
             *filter(None, matcher.kernels(rules, with_keypoints=True)),
@@ -75,7 +75,7 @@ class PairStream:
             ransac.PREPARE,
         ]
         if not device.software:  # which would build them there and then
-            device.post(lambda: device.shaders.prepare(kernels))
+            device.post(lambda: device.shaders.prepare_for_later(kernels))
 
     def expect(self, products: float) -> None:
         """Say how many pairs of descriptors are to come, so that CUDA may start in time."""

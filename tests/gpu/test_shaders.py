@@ -159,7 +159,7 @@ def test_sizes_thresholds_caps_and_masks_compile_nothing(device):
     siftgpu.match(first, first)
     before = dict(bag.programs)
     for number, size in enumerate([(17, 16), (33, 150), (130, 41)]):
-        options = {"peak_threshold": 0.001 * number, "edge_threshold": 9 + number}
+        options = {"peak_threshold": 0.001 * (number + 1), "edge_threshold": 9 + number}
         sift, image = Sift("classic", max_features=140 + number, **options), clouds(*size)
         assert len(siftgpu.match(*[sift.extract(image, image > 60)] * 2)) > 0
     assert bag.programs == before

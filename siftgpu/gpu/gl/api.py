@@ -41,6 +41,7 @@ NEAREST = 0x2600
 NUM_EXTENSIONS = 0x821D
 OUT_OF_MEMORY = 0x0505
 QUERY_RESULT = 0x8866
+PROGRAM_BINARY_LENGTH = 0x8741
 R16 = 0x822A
 R32F = 0x822E
 R32UI = 0x8236
@@ -124,6 +125,7 @@ _SIGNATURES = {
     "GetGraphicsResetStatusARB": "u",
     "GetInteger64v": "-up",
     "GetIntegerv": "-up",
+    "GetProgramBinary": "-uippp",
     "GetProgramInfoLog": "-uipp",
     "GetProgramInterfaceiv": "-uuup",
     "GetProgramResourceName": "-uuuipp",
@@ -140,6 +142,7 @@ _SIGNATURES = {
     "MapBufferRange": "puzzu",
     "MaxShaderCompilerThreadsARB": "-u",
     "MemoryBarrier": "-u",
+    "ProgramBinary": "-uupi",
     "QueryCounter": "-uu",
     "ShaderSource": "-uipp",
     "TexParameteri": "-uui",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,7 +20,7 @@ from siftgpu.gpu.gl.binding import Binding
 from siftgpu.gpu.gl.commands import GlCalls
 from siftgpu.gpu.gl.program import GlProgram
 from siftgpu.gpu.gl.resources import GlBuffer, GlTexture, MappedBuffer
-from siftgpu.gpu.shaders import Kernel, Origin
+from siftgpu.gpu.shaders import Kernel, Origin, Program
 from siftgpu.gpu.thread import is_forked_child
 
 T = TypeVar("T")
@@ -87,6 +88,18 @@ class GlDevice(Device):
 
     def program(self, source: str) -> GlProgram:
         return GlProgram(self.gl, source)
+
+    def programs_for_later(self, sources: Sequence[str]) -> list[Program]:
+        """Leave them to child processes on NVIDIA's driver, from the first miss of its cache on."""
+        from siftgpu.gpu.gl import compilers
+
+        children = compilers.children_to_spare() if self.cuda_uuid and self._binding else 0
+        programs: list[Program] = []
+        rest = deque(sources)
+        while rest and (children < 1 or self.gl.offers_compiler_threads):
+            programs.append(self.program(rest.popleft()))
+        binaries = compilers.compile_elsewhere(self.cuda_uuid, rest, min(children, len(rest)))
+        return programs + list(map(partial(GlProgram, self.gl), rest, binaries))
 
     def encode(self, steps: Sequence[Step], programs: Mapping[Kernel, Any]) -> GlCalls:
         return GlCalls(self, steps, programs)
