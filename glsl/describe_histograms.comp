@@ -52,6 +52,10 @@ vec2 sharpened(vec2 slope, int row) {
 }
 #endif
 
+void read_clear(View view, vec2 point, int level, int row) {
+    table[row][gl_LocalInvocationIndex] = interpolate(view, floor(point), point, level);
+}
+
 // Returns one bit for each row, set where the sample lies in the image.
 uint read_column(View view, vec2 offset, mat2 frame, int level) {
     int column = int(gl_LocalInvocationIndex);
@@ -61,11 +65,7 @@ uint read_column(View view, vec2 offset, mat2 frame, int level) {
 #endif
 #define POINT(row) fma(frame[1], vec2(float(row) - 15.5), middle)
     if (is_clear(view, offset, frame * 15.5)) {
-        for (int first = 0; first < 32; first += 8)
-            for (int i = 0; i < 8; ++i) {
-                vec2 point = POINT(first + i);
-                table[first + i][column] = interpolate(view, floor(point), point, level);
-            }
+        for (int first = 0; first < 32; first += 8) FOR_FEW(i, 8, read_clear(view, POINT(first + i), level, first + i);)
         return ~0u;
     }
     uint inside = 0u;
@@ -89,22 +89,23 @@ void add(inout Bins to, Bins bins, float weight) {
     to.high += weight * bins.high;
 }
 
+void add_row(int band, int i, uint inside, inout Bins upper, inout Bins lower) {
+    int column = clamp(int(gl_LocalInvocationIndex), 1, 30), row = 1 + band * CELL + i;
+    vec2 slope = vec2(
+        table[row][column + 1] - table[row][column - 1],
+        table[row + 1][column] - table[row - 1][column]);
+#if PIXEL_GRADIENTS
+    slope = sharpened(slope, row);
+#endif
+    Bins bins = spread(slope, float(inside >> row & 1u));
+    float down = (float(i) + 0.5) / float(CELL);
+    add(upper, bins, window(row) * (1.0 - down));
+    add(lower, bins, window(row) * down);
+}
+
 // The samples between two rows of cell centres feed both.
 void add_band(int band, uint inside, inout Bins upper, inout Bins lower) {
-    int column = clamp(int(gl_LocalInvocationIndex), 1, 30);
-    for (int i = 0; i < CELL; ++i) {
-        int row = 1 + band * CELL + i;
-        vec2 slope = vec2(
-            table[row][column + 1] - table[row][column - 1],
-            table[row + 1][column] - table[row - 1][column]);
-#if PIXEL_GRADIENTS
-        slope = sharpened(slope, row);
-#endif
-        Bins bins = spread(slope, float(inside >> row & 1u));
-        float down = (float(i) + 0.5) / float(CELL);
-        add(upper, bins, window(row) * (1.0 - down));
-        add(lower, bins, window(row) * down);
-    }
+    FOR_FEW(i, CELL, add_row(band, i, inside, upper, lower);)
 }
 
 void add_column(uint inside) {
@@ -128,6 +129,11 @@ vec4 load_bins(int first, int column) {
         table[first + 2][column], table[first + 3][column]);
 }
 
+// The share that a cell has of each of the twelve columns that reach it.
+float nearness(int i) {
+    return 1.0 - abs((float(i) + 0.5) / float(CELL) - 1.0);
+}
+
 // Elements 4 * thread to 4 * thread + 3, from the twelve columns that reach their cell.
 vec4 gather_cells() {
     int thread = int(gl_LocalInvocationIndex);
@@ -138,10 +144,7 @@ vec4 gather_cells() {
     barrier();
     int bin = thread / 8 * 8 + thread % 2 * 4, first = 1 + thread / 2 % 4 * CELL;
     vec4 elements = vec4(0);
-    for (int i = 0; i < 2 * CELL; ++i) {
-        float nearness = 1.0 - abs((float(i) + 0.5) / float(CELL) - 1.0);
-        elements += nearness * load_bins(bin, first + i);
-    }
+    FOR_FEW(i, 2 * CELL, elements += nearness(i) * load_bins(bin, first + i);)
     return elements;
 }
 
@@ -150,7 +153,7 @@ float sum_over_group(float value) {
     addends[gl_LocalInvocationIndex] = value;
     barrier();
     float sum = 1e-30;
-    for (int i = 0; i < 32; ++i) sum += addends[i];
+    FOR_FEW(i, 16, sum = sum + addends[2 * i] + addends[2 * i + 1];)
     return sum;
 }
 

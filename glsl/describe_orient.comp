@@ -23,36 +23,40 @@ shared uint outside;  // the share of the window that lies beyond the image, in 
 shared float smoothed[2][BINS];
 shared uint peak_bits;  // one for each pair of bins, since neighbours are never both peaks
 
+float read_sample(int i, View view, vec2 offset, mat2 frame, int level) {
+    vec2 place = vec2(i % PADDED, i / PADDED) - 0.5 * float(PADDED - 1);
+    float value = read_point(view, offset + frame * place, level);
+    samples[i] = value;
+    return value;
+}
+
 void read_samples(View view, vec2 offset, mat2 frame, int level) {
     float centre = read_point(view, offset, level), contrast = 1e-20;
-    for (int i = int(gl_LocalInvocationIndex); i < PADDED * PADDED; i += 32) {
-        vec2 place = vec2(i % PADDED, i / PADDED) - 0.5 * float(PADDED - 1);
-        float value = read_point(view, offset + frame * place, level);
-        samples[i] = value;
-        contrast = max(contrast, abs(value - centre));
-    }
+    FOR_SHARED_OUT(i, PADDED * PADDED, contrast = max(contrast, abs(read_sample(i, view, offset, frame, level) - centre));)
     atomicMax(contrast_bits, floatBitsToUint(contrast));
 }
 
 // Votes count in units of contrast / 2^21. Each gradient is under 3 * contrast and there are fewer
 // than 2^9 of them, so a bin's sum fits into 32 bits.
-void vote(View view, vec2 offset, mat2 frame, float unit) {
-    for (int i = int(gl_LocalInvocationIndex); i < SIDE * SIDE; i += 32) {
-        vec2 place = vec2(i % SIDE, i / SIDE) - 0.5 * float(SIDE - 1);
-        float far = dot(place, place);
-        int at = (i / SIDE + 1) * PADDED + i % SIDE + 1;
-        vec2 slope = vec2(samples[at + 1] - samples[at - 1], samples[at + PADDED] - samples[at - PADDED]);
-        float window = exp(far * -FALLOFF), weight = length(slope * unit) * window;
-        float bin = (direction(slope) + 1.0) * float(BINS), part = fract(bin);
-        bool inside = is_inside(view, offset + frame * place);
+void vote(int i, View view, vec2 offset, mat2 frame, float unit) {
+    vec2 place = vec2(i % SIDE, i / SIDE) - 0.5 * float(SIDE - 1);
+    float far = dot(place, place);
+    int at = (i / SIDE + 1) * PADDED + i % SIDE + 1;
+    vec2 slope = vec2(samples[at + 1] - samples[at - 1], samples[at + PADDED] - samples[at - PADDED]);
+    float window = exp(far * -FALLOFF), weight = length(slope * unit) * window;
+    float bin = (direction(slope) + 1.0) * float(BINS), part = fract(bin);
+    bool inside = is_inside(view, offset + frame * place);
 #if BY_SCORE
-        if (!inside) atomicAdd(outside, uint(window * (65536.0 * 2.0 * FALLOFF / TURN)));
+    if (!inside) atomicAdd(outside, uint(window * (65536.0 * 2.0 * FALLOFF / TURN)));
 #endif
-        if (inside && far <= 0.25 * float(SIDE * SIDE)) {
-            atomicAdd(votes[uint(bin) % uint(BINS)], uint(weight * (1.0 - part) + 0.5));
-            atomicAdd(votes[(uint(bin) + 1u) % uint(BINS)], uint(weight * part + 0.5));
-        }
+    if (inside && far <= 0.25 * float(SIDE * SIDE)) {
+        atomicAdd(votes[uint(bin) % uint(BINS)], uint(weight * (1.0 - part) + 0.5));
+        atomicAdd(votes[(uint(bin) + 1u) % uint(BINS)], uint(weight * part + 0.5));
     }
+}
+
+float before(int smoothing, int bin) {
+    return smoothing == 0 ? float(votes[bin]) : smoothed[0][bin];
 }
 
 // The first smoothing fills the gaps between the taps of the second.
@@ -60,10 +64,7 @@ void smooth_into(int to, int stride) {
     const float kernel[7] = float[](1, 3, 6, 7, 6, 3, 1);
     for (int bin = int(gl_LocalInvocationIndex); bin < BINS; bin += 32) {
         float sum = 0.0;
-        for (int k = 0; k < 7; ++k) {
-            int from = (bin + (k - 3) * stride + BINS) % BINS;
-            sum += kernel[k] * (to == 0 ? float(votes[from]) : smoothed[0][from]);
-        }
+        FOR_FEW(k, 7, sum += kernel[k] * before(to, (bin + (k - 3) * stride + BINS) % BINS);)
         smoothed[to][bin] = sum / 27.0;
     }
 }
@@ -84,7 +85,7 @@ void mark_peak(int pair) {
 void find_peaks(out vec4 heights, out vec4 turns, out float total) {
     heights = turns = vec4(0);
     total = 0.0;
-    for (int bin = 0; bin < BINS; ++bin) total += smoothed[1][bin];
+    for (int first = 0; first < BINS; first += 12) FOR_FEW(i, 12, total += smoothed[1][first + i];)
     for (uint rest = peak_bits; rest > 0u; rest &= rest - 1u) {
         int bin;
         vec3 height = around(findLSB(rest), bin);
@@ -135,7 +136,7 @@ void orient(uint index) {
     read_samples(view, keypoint.offset, frame, keypoint.level);
     barrier();
     float unit = 2097152.0 / uintBitsToFloat(contrast_bits);
-    vote(view, keypoint.offset, frame, unit);
+    FOR_SHARED_OUT(i, SIDE * SIDE, vote(i, view, keypoint.offset, frame, unit);)
     barrier();
     smooth_into(0, 1);
     barrier();

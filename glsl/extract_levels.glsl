@@ -1,6 +1,7 @@
 // extract_levels.glsl: all reading and writing of the scale space's texture.
 // Its samples have LEVEL_BYTES: they are floats, or 16-bit fractions from 0 to 1.
-// A program that writes it defines WRITES_LEVELS before it includes this.
+// A program that writes it defines WRITES_LEVELS before it includes this. It also defines LAYERS_APART if
+// it reads only layer `layers.x` and writes only another, `layers.y`.
 //   texel(p, layer)               one value
 //   quad(p, layer)                texels p, p + (1, 0), p + (0, 1) and p + (1, 1)
 //   store_texel(p, layer, value)
@@ -26,15 +27,23 @@ vec4 encoded(float value) { return vec4(value); }
 vec4 decoded(vec4 samples) { return samples; }
 #endif
 
+// WebGPU can sample one layer while it writes another only through a view of each, which the back end makes.
+// Otherwise a writer loads from the image, which makes a blur half as slow again.
+#if defined(LAYERS_APART) && !COMBINED_SAMPLERS
+#define IN_VIEW(layer) 0
+#else
+#define IN_VIEW(layer) layer
+#endif
+
 #ifdef WRITES_LEVELS
 layout(FORMAT, binding = 0) writeonly uniform IMAGE_TYPE target;
 
 void store_texel(ivec2 p, int layer, float value) {
-    imageStore(target, ivec3(p, layer), encoded(value));
+    imageStore(target, ivec3(p, IN_VIEW(layer)), encoded(value));
 }
 #endif
 
-#if defined(WRITES_LEVELS) && !COMBINED_SAMPLERS
+#if defined(WRITES_LEVELS) && !defined(LAYERS_APART) && !COMBINED_SAMPLERS
 float texel(ivec2 p, int layer) {
     return decoded(imageLoad(target, ivec3(p, layer))).x;
 }
@@ -57,10 +66,10 @@ layout(binding = 0) uniform sampler nearest;
 #endif
 
 float texel(ivec2 p, int layer) {
-    return decoded(texelFetch(SAMPLED, ivec3(p, layer), 0)).x;
+    return decoded(texelFetch(SAMPLED, ivec3(p, IN_VIEW(layer)), 0)).x;
 }
 
 vec4 quad(vec2 p, int layer) {
-    return decoded(textureGather(SAMPLED, vec3((p + 1.0) * plan.texel, layer))).wzxy;
+    return decoded(textureGather(SAMPLED, vec3((p + 1.0) * plan.texel, IN_VIEW(layer)))).wzxy;
 }
 #endif

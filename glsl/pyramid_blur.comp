@@ -7,6 +7,9 @@
 // a run of outputs from one read of their inputs. Every output sums its taps in the same order, so
 // its value does not depend on where tiles begin.
 #define WRITES_LEVELS
+#if DOWN == 1 && IMAGE_LAYERS == 0
+#define LAYERS_APART
+#endif
 #include "extract_bands.glsl"
 #include "extract_levels.glsl"
 #include "pyramid_batch.glsl"

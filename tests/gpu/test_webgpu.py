@@ -143,7 +143,7 @@ void main() {
     umulExtended(a, b, high, low);
     vec2 floats = uintBitsToFloat(given[i]);
     found[2u * i] = uvec4(high, low, is_less(floats.x, floats.y), is_at_most(floats.x, floats.y));
-    found[2u * i + 1u] = uvec4(bitCount(a), findLSB(a) + 1, findMSB(a) + 1, 0);
+    found[2u * i + 1u] = uvec4(bitCount(a), findLSB(a) + 1, findMSB(a) + 1, int(a >> 1) % 41);
 }
 """
 
@@ -170,6 +170,7 @@ def test_the_preludes_stand_ins_are_exact(webgpu, monkeypatch):
     ):
         assert found[:4] == [*divmod(a * b, 2**32), x < y, x <= y]
         assert found[4:7] == [a.bit_count(), (a & -a).bit_length(), a.bit_length()]
+        assert found[7] == a // 2 % 41
 
 
 def test_the_viewer_and_cuda_say_that_they_need_opengl():

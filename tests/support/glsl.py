@@ -76,6 +76,9 @@ def _bytes(kind):
 
 def needs(text):
     text, constants = _preprocess(text)
+    text = re.sub(
+        r"(?<=uniform )\w+", lambda kind: constants.get(kind[0], ["", kind[0]])[1].strip(), text
+    )
     for declared in re.findall(r"^\s*const u?int (.+?);", text, re.M | re.S):
         for name, _, body in (part.partition(" = ") for part in _declarators(declared)):
             constants.setdefault(name, (None, body))

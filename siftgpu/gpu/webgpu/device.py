@@ -19,10 +19,10 @@ from siftgpu.gpu.shaders import Kernel, Origin
 from siftgpu.gpu.thread import DeviceThread, is_forked_child
 from siftgpu.gpu.webgpu import glslang
 from siftgpu.gpu.webgpu.commands import FILL, WebGpuCalls
-from siftgpu.gpu.webgpu.encoder import Encoder
 from siftgpu.gpu.webgpu.errors import translated
 from siftgpu.gpu.webgpu.program import WebGpuProgram
 from siftgpu.gpu.webgpu.resources import WebGpuBuffer, WebGpuTexture
+from siftgpu.gpu.webgpu.sender import Sender
 from siftgpu.host.ordered import cores
 
 _FEATURES = {"texture-adapter-specific-format-features"}  # for images that are read and written
@@ -56,7 +56,7 @@ class WebGpuDevice(Device):
         """Wait for the GPU at exit. wgpu's thread must not call into Python while that ends."""
         if self._opened and not is_forked_child():
             with suppress(DeviceError):
-                self.thread.post(self.encoder.drain).result()
+                self.thread.post(self.sender.drain).result()
 
     def open(self) -> None:
         adapter, info = self._adapter, self._adapter.info
@@ -72,7 +72,7 @@ class WebGpuDevice(Device):
             features: Any = _FEATURES | _TIMESTAMPS & adapter.features
             self.raw = adapter.request_device_sync(required_features=features)
             self.sampler = self.raw.create_sampler()
-        self.encoder = Encoder(self.raw)
+        self.sender = Sender(self.raw)
         block_bytes = min(self.raw.limits["max-storage-buffer-binding-size"], 2**31 - 1)
         self.limits = Limits(self.raw.limits["max-texture-dimension-2d"], block_bytes)
 
@@ -99,13 +99,13 @@ class WebGpuDevice(Device):
     def flush(self) -> None:
         """Start the dispatches so far. A software renderer ends them, and may then be stopped."""
         if self.software:
-            self.encoder.drain()
+            self.sender.drain()
             self.checkpoint()
         else:
-            self.encoder.flush()
+            self.sender.flush()
 
     def fence(self) -> Callable[[], bool]:
-        wait = self.encoder.fence()
+        wait = self.sender.fence()
 
         def passed() -> bool:
             with suppress(DeviceError):
@@ -116,7 +116,7 @@ class WebGpuDevice(Device):
         return passed
 
     def finish(self) -> None:
-        self.encoder.drain()
+        self.sender.drain()
 
     def poll_errors(self, doing: str) -> None:
         """Do nothing, since wgpu raises each error from the call that meets it."""
@@ -133,20 +133,15 @@ class WebGpuDevice(Device):
             queries = self.raw.create_query_set(type="timestamp", count=2 * len(names))
             stamps = self.raw.create_buffer(size=16 * len(names), usage=usage)
             calls.prepare()
-            calls.issue(0, calls.stages[0], self.flush)
-            for i, (start, end) in enumerate(
-                zip(calls.stages, [*calls.stages[1:], None], strict=True)
-            ):
-                self.encoder.send()
-                self.encoder.compute_pass(
-                    wgpu.ComputePassTimestampWrites(
-                        query_set=queries,
-                        beginning_of_pass_write_index=2 * i,
-                        end_of_pass_write_index=2 * i + 1,
-                    )
+            self.sender.unsent.append(calls.recorded(calls.stages[0]))
+            for i, stage in enumerate(calls.stages[1:]):
+                places = wgpu.ComputePassTimestampWrites(
+                    query_set=queries,
+                    beginning_of_pass_write_index=2 * i,
+                    end_of_pass_write_index=2 * i + 1,
                 )
-                calls.issue(start, end, lambda: None)
-            self.encoder.drain()
+                self.sender.unsent.append(calls.recorded(stage, places))
+            self.sender.drain()
             resolving = self.raw.create_command_encoder()
             resolving.resolve_query_set(queries, 0, queries.count, stamps, 0)
             self.raw.queue.submit([resolving.finish()])

@@ -11,7 +11,7 @@ import wgpu
 from siftgpu.errors import ShaderError
 from siftgpu.gpu.commands import Arguments
 from siftgpu.gpu.storage import ALIGNMENT
-from siftgpu.gpu.webgpu import glslang, signature
+from siftgpu.gpu.webgpu import glslang, signature, spirv
 from siftgpu.gpu.webgpu.errors import translated
 from siftgpu.gpu.webgpu.signature import Binding, Kind, Signature
 
@@ -59,7 +59,7 @@ class WebGpuProgram:
         raw = self._raw
         code: Any = self.source
         if "@compute" not in self.source:
-            code = glslang.compiled(self.source)
+            code = spirv.with_exact_remainders(glslang.compiled(self.source))
             self.signature = signature.of_spirv(code)
         else:
             self.signature = signature.of_wgsl(self.source)

@@ -28,7 +28,7 @@ class WebGpuBuffer(Buffer):
     raw: wgpu.GPUBuffer | None = None
 
     def __init__(self, device: WebGpuDevice, size: int, host: bool) -> None:
-        self._device, self._encoder, self.host = device.raw, device.encoder, host
+        self._device, self._sender, self.host = device.raw, device.sender, host
         self.copy: Copy | None = None  # of a part, on the host
         super().__init__(device, aligned(max(size, 1)))
 
@@ -40,7 +40,7 @@ class WebGpuBuffer(Buffer):
 
     def destroy(self) -> None:
         if self.raw:
-            self._encoder.send_users_of(self)  # or else wgpu would abort the process
+            self._sender.send_users_of(self)  # or else wgpu would abort the process
             self.raw.destroy()
         self.copy = None
 
@@ -49,7 +49,7 @@ class WebGpuBuffer(Buffer):
         packed = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         whole = len(packed) // 4 * 4  # only whole words can be written
         self.copy = None
-        self._encoder.send_users_of(self)
+        self._sender.send_users_of(self)
         with translated("uploading"):
             if whole:
                 self._device.queue.write_buffer(self.raw, offset, packed[:whole])
@@ -66,7 +66,7 @@ class WebGpuBuffer(Buffer):
             return np.empty(shape, dtype)
         if (copy := self.copy) and copy.start <= offset and offset + size <= copy.end:
             return np.ndarray(shape, dtype, copy.bytes(), offset - copy.start)
-        self._encoder.send_users_of(self)
+        self._sender.send_users_of(self)
         with translated("downloading"):
             start, end = offset // 4 * 4, -(-(offset + size) // 4) * 4
             words = self._device.queue.read_buffer(self.raw, start, end - start)
@@ -84,16 +84,22 @@ class WebGpuTexture(Texture):
         device: WebGpuDevice,
         shape: tuple[int, int, int],
         sample_bytes: int,
-        viewed: tuple[wgpu.GPUTexture, int] | None = None,
+        viewed: tuple[WebGpuTexture, int] | None = None,
     ) -> None:
-        self._device, self._encoder = device, device.encoder
+        self._device, self._sender = device, device.sender
         self.shape, self.sample_bytes, self._viewed = shape, sample_bytes, viewed
         self._views: dict[tuple[int, int], WebGpuTexture] = {}
         super().__init__(device, 0 if viewed else sample_bytes * math.prod(shape))
 
+    @property
+    def whole(self) -> WebGpuTexture:
+        return self._viewed[0] if self._viewed else self
+
     def allocate(self, doing: str) -> None:
         with translated(doing):
-            self.raw, first = self._viewed or (self._new(), 0)
+            whole, first = self._viewed or (None, 0)
+            self.raw = whole.raw if whole else self._new()
+            assert self.raw
             self.view = self.raw.create_view(
                 dimension="2d-array", base_array_layer=first, array_layer_count=self.shape[2]
             )
@@ -104,16 +110,14 @@ class WebGpuTexture(Texture):
         return self._device.raw.create_texture(size=self.shape, format=kind, usage=usage)
 
     def layers(self, first: int, count: int) -> WebGpuTexture:
-        assert self.raw
         if (first, count) not in self._views:
             shape = *self.shape[:2], count
             self._views[first, count] = WebGpuTexture(
-                self._device, shape, self.sample_bytes, (self.raw, first)
+                self._device, shape, self.sample_bytes, (self, first)
             )
         return self._views[first, count]
 
     def destroy(self) -> None:
         if self.raw and not self._viewed:
-            for each in (self, *self._views.values()):
-                self._encoder.send_users_of(each)
+            self._sender.send_users_of(self)
             self.raw.destroy()

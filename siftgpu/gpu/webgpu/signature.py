@@ -8,6 +8,8 @@ from collections import defaultdict
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
+from siftgpu.gpu.webgpu.spirv import instructions
+
 
 class Kind(Enum):
     UNIFORM_BLOCK = 1
@@ -58,7 +60,6 @@ class _Op(IntEnum):
 
 
 _BLOCK, _NON_WRITABLE, _BINDING, _OFFSET = 2, 24, 33, 35  # decorations
-_HEADER_WORDS = 5
 
 
 def _string(words: tuple[int, ...]) -> str:
@@ -69,12 +70,9 @@ class _Module:
     """The declarations of a module for Vulkan 1.0, as glslang writes it."""
 
     def __init__(self, code: bytes) -> None:
-        words, at = struct.unpack(f"<{len(code) // 4}I", code), _HEADER_WORDS
         self.operands: defaultdict[int, list[tuple[int, ...]]] = defaultdict(list)
-        while at < len(words):
-            end = at + (words[at] >> 16)
-            self.operands[words[at] & 0xFFFF].append(words[at + 1 : end])
-            at = end
+        for _, opcode, operands in instructions(code):
+            self.operands[opcode].append(operands)
         kinds = _Op.INT, _Op.FLOAT, _Op.VECTOR, _Op.IMAGE, _Op.SAMPLER, _Op.STRUCT, _Op.POINTER
         self.types = {each[0]: (op, each[1:]) for op in kinds for each in self.operands[op]}
         self.names = {each[0]: _string(each[1:]) for each in self.operands[_Op.NAME]}
