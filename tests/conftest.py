@@ -41,7 +41,8 @@ def device():
     """The default device, with no storage left over from other extractions."""
     opened = discovery.open_device(None)
     _release(opened)
-    return opened
+    yield opened
+    opened.memory.forget_refusals()
 
 
 @pytest.fixture
