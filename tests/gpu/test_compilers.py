@@ -3,11 +3,13 @@
 import sys
 import threading
 from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 import pytest
 
 import siftgpu
+from siftgpu.errors import ShaderError
 from siftgpu.gpu.gl import compilers
 from siftgpu.gpu.gl.program import GlProgram
 from siftgpu.matching import sets
@@ -23,33 +25,45 @@ def children_end():
             thread.join()
 
 
-def test_binaries_of_a_child_give_the_same_matches(own_device, monkeypatch):
+@pytest.fixture
+def missed(own_device, monkeypatch, tmp_path):
+    """A device whose driver has had to compile, with one child to spare and an empty cache."""
+    monkeypatch.setenv("__GL_SHADER_DISK_CACHE_PATH", str(tmp_path))
+    monkeypatch.setattr(compilers, "children_to_spare", lambda: 1)
+    monkeypatch.setattr(
+        own_device, "programs_for_later", partial(compilers.start_programs, own_device)
+    )
+    own_device.gl.has_compiled = True
+    return own_device
+
+
+def test_a_childs_binaries_give_the_same_matches_now_and_in_later_runs(missed, monkeypatch):
     expected = siftgpu.match(DESCRIPTORS, DESCRIPTORS[::-1])
-    kernels, compiled = list(own_device.shaders.programs), []
-    own_device.shaders.programs.clear()
-    own_device.call(lambda: own_device.memory.release_idle())
-    with monkeypatch.context() as patch:
-        elsewhere, uuid = compilers.compile_elsewhere, own_device.cuda_uuid
-        patch.setattr(compilers, "compile_elsewhere", lambda _, *rest: elsewhere(uuid, *rest))
-        patch.setattr(compilers, "children_to_spare", lambda: 1)
-        patch.setattr(own_device, "cuda_uuid", b"any")
-        patch.setattr(own_device.gl, "offers_compiler_threads", False)
-        own_device.call(lambda: own_device.shaders.prepare_for_later(kernels))
-    children_end()
+    kernels, compiled = list(missed.shaders.programs), []
     monkeypatch.setattr(GlProgram, "_compile", lambda program: compiled.append(program))
-    found = siftgpu.match(DESCRIPTORS, DESCRIPTORS[::-1])
-    assert len(found) == 70 and not compiled
-    assert own_device.shaders.programs.keys() == set(kernels)
-    np.testing.assert_array_equal(found.pairs, expected.pairs)
+    for _ in "now", "later":
+        missed.shaders.programs.clear()
+        siftgpu.release_memory()
+        missed.call(lambda: missed.shaders.prepare_for_later(kernels))
+        children_end()
+        found = siftgpu.match(DESCRIPTORS, DESCRIPTORS[::-1])
+        assert len(found) == 70 and not compiled
+        assert missed.shaders.programs.keys() == set(kernels)
+        np.testing.assert_array_equal(found.pairs, expected.pairs)
+        monkeypatch.setattr(compilers, "children_to_spare", lambda: 0)
 
 
-def test_a_child_without_the_gpu_or_with_a_bad_source_ends_in_silence(device, capfd):
-    (untouched,) = compilers.compile_elsewhere(bytes(16), ["anything"], 1)
-    failed, left = compilers.compile_elsewhere(device.cuda_uuid, ["no program", "more"], 1)
+@pytest.mark.parametrize("has_the_gpu", [False, True])
+def test_a_child_that_fails_leaves_the_error_to_the_parent(missed, has_the_gpu, monkeypatch, capfd):
+    if not has_the_gpu:
+        monkeypatch.setattr(missed, "cuda_uuid", bytes(16))
+    sources = ["no program", missed.source(sets.ARRANGE)[0]]
+    bad, good = missed.call(lambda: missed.programs_for_later(sources))
     children_end()
-    assert failed.result() is None
-    assert untouched.cancel() and left.cancel()
-    assert "Traceback" not in capfd.readouterr().err
+    with pytest.raises(ShaderError):
+        missed.call(bad.finish)
+    missed.call(good.finish)
+    assert good.blocks and "Traceback" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("outcome", ["not begun", "failed", "refused"])
@@ -58,7 +72,7 @@ def test_a_program_that_no_child_delivers_is_compiled_here(device, outcome):
         source, future = device.source(sets.ARRANGE)[0], Future()
         expected = device.shaders.build([sets.ARRANGE])[sets.ARRANGE]
         if outcome != "not begun":
-            spoilt = expected.binary()._replace(data=bytes(64))
+            spoilt = expected.binary()[:4] + bytes(64)
             future.set_result(spoilt if outcome == "refused" else None)
         program = GlProgram(device.gl, source, future)
         program.finish()

@@ -181,6 +181,7 @@ class Api:
         self._loader = loader
         self.queues = False  # whether calls only queue work, as on a GPU, and do not do it
         self.reset_query: str | None = None  # the entry point that tells of a reset, if any
+        self.has_compiled = False  # whether any program was missing from the driver's cache
         self.offers_compiler_threads = False  # the driver has some, and we have not asked yet
 
     def __getattr__(self, name: str) -> Any:

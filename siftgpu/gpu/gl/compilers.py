@@ -1,12 +1,13 @@
-"""Compiles programs in child processes, and brings their binaries back.
+"""Compiles programs in child processes, and keeps their binaries on disk.
 
 NVIDIA's driver compiles one program at a time in a process, however many threads or contexts ask.
-Those of a collection take three seconds that way, in every fresh container. The children also fill
-the driver's cache on disk, and end when they have nothing left to do.
+Those of a collection take three seconds that way, in every fresh container. The driver's own cache
+cannot hold the children's work: processes that run at once each get a file, and read no other.
 """
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 import threading
@@ -15,14 +16,26 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from siftgpu.errors import SiftError
+from siftgpu.gpu import disk_cache
 from siftgpu.gpu.gl import api, egl
-from siftgpu.gpu.gl.program import Binary, GlProgram
+from siftgpu.gpu.gl.program import GlProgram
 from siftgpu.host.child import start_child, stream_to_parent
 from siftgpu.host.ordered import cores
 
+if TYPE_CHECKING:
+    from siftgpu.gpu.gl.device import GlDevice
+
 _MOST_CHILDREN = 3
+_CHILD_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "__GL_SHADER_DISK_CACHE": "0"}
+
+
+class _Job(NamedTuple):
+    source: str
+    path: Path  # in the cache
+    binary: Future[bytes | None]  # None if the child failed
 
 
 def children_to_spare() -> int:
@@ -31,45 +44,56 @@ def children_to_spare() -> int:
     return min(cores() // 2 - 1, _MOST_CHILDREN) if is_python else 0
 
 
-def compile_elsewhere(
-    uuid: bytes | None, sources: Sequence[str], children: int
-) -> list[Future[Binary | None]]:
-    """Start to compile for the GPU with this UUID, or else for the first EGL device.
+def start_programs(device: GlDevice, sources: Sequence[str]) -> list[GlProgram]:
+    """Load or build programs here until one has to be compiled, and leave the rest to children."""
+    gl, children, programs = device.gl, children_to_spare(), []
+    root = os.environ.get("__GL_SHADER_DISK_CACHE_PATH")  # so that both caches are kept or neither
+    waiting: deque[_Job] = deque()
+    for source in sources:
+        path = disk_cache.path_for((device.name, device.version, source), ".bin", root)
+        job = _Job(source, path, Future())
+        if stored := disk_cache.read(path):
+            job.binary.set_result(stored)
+        elif children > 0 and gl.has_compiled:
+            waiting.append(job)
+        else:
+            programs.append(GlProgram(gl, source))
+            continue
+        programs.append(GlProgram(gl, source, job.binary))
+    for _ in range(min(children, len(waiting))):
+        work = device.cuda_uuid, waiting
+        threading.Thread(None, _feed, "siftgpu-compiler", work, daemon=True).start()
+    return programs
 
-    A result is None if the child failed. One that no child has begun can be cancelled.
-    """
-    binaries: list[Future[Binary | None]] = [Future() for _ in sources]
-    waiting = deque(zip(sources, binaries, strict=True))
-    for _ in range(children):
-        threading.Thread(None, _feed, "siftgpu-compiler", (uuid, waiting), daemon=True).start()
-    return binaries
 
-
-def _feed(uuid: bytes | None, waiting: deque[tuple[str, Future[Binary | None]]]) -> None:
+def _feed(uuid: bytes | None, waiting: deque[_Job]) -> None:
     """Hand a child one source after another, until none is left or the child fails."""
     ends = IndexError, OSError, EOFError, pickle.UnpicklingError
-    with suppress(*ends), start_child(__name__, OPENBLAS_NUM_THREADS="1") as child:
+    with suppress(*ends), start_child(__name__, **_CHILD_VARIABLES) as child:
 
-        def ask(question: object) -> Binary | None:
+        def ask(question: object) -> bytes | None:
             assert child.stdin and child.stdout
             pickle.dump(question, child.stdin)
             child.stdin.flush()
-            answer: Binary | None = pickle.load(child.stdout)
+            answer: bytes | None = pickle.load(child.stdout)
             return answer
 
         ask(uuid)  # so that it takes no source before it has a context
         while True:
-            source, future = waiting.popleft()
-            if future.set_running_or_notify_cancel():
-                binary = None
+            job, binary = waiting.popleft(), None
+            if job.binary.set_running_or_notify_cancel():
                 try:
-                    binary = ask(source)
+                    if binary := ask(job.source):
+                        disk_cache.write(job.path, binary)
                 finally:
-                    future.set_result(binary)
+                    job.binary.set_result(binary)
 
 
 def serve() -> None:
-    """Be the child. After a failure here, the parent compiles the program and reports any error."""
+    """Be the child, on the GPU with the UUID that comes first, or without one on any device.
+
+    After a failure here, the parent compiles the program and reports any error.
+    """
     with suppress(EOFError, BrokenPipeError, SiftError), stream_to_parent() as answers:
         uuid, devices = pickle.load(sys.stdin.buffer), egl.egl_devices()
         for device in devices:

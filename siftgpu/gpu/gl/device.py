@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -90,16 +89,11 @@ class GlDevice(Device):
         return GlProgram(self.gl, source)
 
     def programs_for_later(self, sources: Sequence[str]) -> list[Program]:
-        """Leave them to child processes on NVIDIA's driver, from the first miss of its cache on."""
+        if not (self.cuda_uuid and self._binding):  # only NVIDIA's EGL is known to gain
+            return super().programs_for_later(sources)
         from siftgpu.gpu.gl import compilers
 
-        children = compilers.children_to_spare() if self.cuda_uuid and self._binding else 0
-        programs: list[Program] = []
-        rest = deque(sources)
-        while rest and (children < 1 or self.gl.offers_compiler_threads):
-            programs.append(self.program(rest.popleft()))
-        binaries = compilers.compile_elsewhere(self.cuda_uuid, rest, min(children, len(rest)))
-        return programs + list(map(partial(GlProgram, self.gl), rest, binaries))
+        return [*compilers.start_programs(self, sources)]
 
     def encode(self, steps: Sequence[Step], programs: Mapping[Kernel, Any]) -> GlCalls:
         return GlCalls(self, steps, programs)

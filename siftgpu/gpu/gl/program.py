@@ -28,14 +28,7 @@ _BLOCK_TARGETS = {
 }
 
 # NVIDIA's driver takes under 4 ms for a program in its disk cache, and 20 to 400 to compile one.
-_COMPILING_SECONDS = 0.015
-
-
-class Binary(NamedTuple):
-    """A built program, in the driver's own form."""
-
-    format: int
-    data: bytes
+_COMPILING_SECONDS = 0.025
 
 
 class Argument(NamedTuple):
@@ -49,11 +42,11 @@ class GlProgram:
     """A compute program. Making it starts the build, which the driver may do on its own threads.
 
     Those threads can delay the exit, so they are asked for only once a program has been compiled
-    and not just read from the driver's cache. With `elsewhere`, another process is building it.
+    and not just read from the driver's cache. With `elsewhere`, another process builds it.
     """
 
     def __init__(
-        self, gl: api.Api, source: str, elsewhere: Future[Binary | None] | None = None
+        self, gl: api.Api, source: str, elsewhere: Future[bytes | None] | None = None
     ) -> None:
         self._gl, self.source, self._elsewhere = gl, source, elsewhere
         self.blocks: dict[str, tuple[int, int]] = {}  # target and binding, by name in lower case
@@ -70,27 +63,29 @@ class GlProgram:
         gl.CompileShader(self._shader)
         gl.AttachShader(self.name, self._shader)
         gl.LinkProgram(self.name)
-        if gl.offers_compiler_threads and thread_time() - start > _COMPILING_SECONDS:
+        gl.has_compiled |= thread_time() - start > _COMPILING_SECONDS
+        if gl.offers_compiler_threads and gl.has_compiled:
             gl.MaxShaderCompilerThreadsARB(0xFFFFFFFF)  # as many as the driver likes
             gl.offers_compiler_threads = False
 
-    def _load(self, elsewhere: Future[Binary | None]) -> bool:
+    def _load(self, elsewhere: Future[bytes | None]) -> bool:
         """Take the other process's binary, unless it has not begun, or the driver refuses that."""
         linked = ctypes.c_int()
         if not elsewhere.cancel() and (binary := elsewhere.result()):
-            self._gl.ProgramBinary(self.name, binary.format, binary.data, len(binary.data))
+            kind, code = int.from_bytes(binary[:4]), binary[4:]
+            self._gl.ProgramBinary(self.name, kind, code, len(code))
             self._gl.GetProgramiv(self.name, api.LINK_STATUS, ctypes.byref(linked))
         return bool(linked.value)
 
-    def binary(self) -> Binary | None:
-        """Return the finished program's binary, if the driver has such a form."""
+    def binary(self) -> bytes | None:
+        """Return the finished program's format and binary, if the driver has such a form."""
         size, kind = ctypes.c_int(), ctypes.c_uint()
         self._gl.GetProgramiv(self.name, api.PROGRAM_BINARY_LENGTH, ctypes.byref(size))
         if not size.value:
             return None
         data = ctypes.create_string_buffer(size.value)
         self._gl.GetProgramBinary(self.name, size, None, ctypes.byref(kind), data)
-        return Binary(kind.value, data.raw)
+        return kind.value.to_bytes(4) + data.raw
 
     def finish(self) -> None:
         """Wait for the build, and look up the program's blocks and uniforms."""
