@@ -23,35 +23,35 @@ shared uint outside;  // the share of the window that lies beyond the image, in 
 shared float smoothed[2][BINS];
 shared uint peak_bits;  // one for each pair of bins, since neighbours are never both peaks
 
-float read_sample(int i, View view, vec2 offset, mat2 frame, int level) {
-    vec2 place = vec2(i % PADDED, i / PADDED) - 0.5 * float(PADDED - 1);
-    float value = read_point(view, offset + frame * place, level);
-    samples[i] = value;
-    return value;
-}
-
 void read_samples(View view, vec2 offset, mat2 frame, int level) {
     float centre = read_point(view, offset, level), contrast = 1e-20;
-    FOR_SHARED_OUT(i, PADDED * PADDED, contrast = max(contrast, abs(read_sample(i, view, offset, frame, level) - centre));)
+    for (int i = int(gl_LocalInvocationIndex); i < PADDED * PADDED; i += 32) {
+        vec2 place = vec2(i % PADDED, i / PADDED) - 0.5 * float(PADDED - 1);
+        float value = read_point(view, offset + frame * place, level);
+        samples[i] = value;
+        contrast = max(contrast, abs(value - centre));
+    }
     atomicMax(contrast_bits, floatBitsToUint(contrast));
 }
 
 // Votes count in units of contrast / 2^21. Each gradient is under 3 * contrast and there are fewer
 // than 2^9 of them, so a bin's sum fits into 32 bits.
-void vote(int i, View view, vec2 offset, mat2 frame, float unit) {
-    vec2 place = vec2(i % SIDE, i / SIDE) - 0.5 * float(SIDE - 1);
-    float far = dot(place, place);
-    int at = (i / SIDE + 1) * PADDED + i % SIDE + 1;
-    vec2 slope = vec2(samples[at + 1] - samples[at - 1], samples[at + PADDED] - samples[at - PADDED]);
-    float window = exp(far * -FALLOFF), weight = length(slope * unit) * window;
-    float bin = (direction(slope) + 1.0) * float(BINS), part = fract(bin);
-    bool inside = is_inside(view, offset + frame * place);
+void vote(View view, vec2 offset, mat2 frame, float unit) {
+    for (int i = int(gl_LocalInvocationIndex); i < SIDE * SIDE; i += 32) {
+        vec2 place = vec2(i % SIDE, i / SIDE) - 0.5 * float(SIDE - 1);
+        float far = dot(place, place);
+        int at = (i / SIDE + 1) * PADDED + i % SIDE + 1;
+        vec2 slope = vec2(samples[at + 1] - samples[at - 1], samples[at + PADDED] - samples[at - PADDED]);
+        float window = exp(far * -FALLOFF), weight = length(slope * unit) * window;
+        float bin = (direction(slope) + 1.0) * float(BINS), part = fract(bin);
+        bool inside = is_inside(view, offset + frame * place);
 #if BY_SCORE
-    if (!inside) atomicAdd(outside, uint(window * (65536.0 * 2.0 * FALLOFF / TURN)));
+        if (!inside) atomicAdd(outside, uint(window * (65536.0 * 2.0 * FALLOFF / TURN)));
 #endif
-    if (inside && far <= 0.25 * float(SIDE * SIDE)) {
-        atomicAdd(votes[uint(bin) % uint(BINS)], uint(weight * (1.0 - part) + 0.5));
-        atomicAdd(votes[(uint(bin) + 1u) % uint(BINS)], uint(weight * part + 0.5));
+        if (inside && far <= 0.25 * float(SIDE * SIDE)) {
+            atomicAdd(votes[uint(bin) % uint(BINS)], uint(weight * (1.0 - part) + 0.5));
+            atomicAdd(votes[(uint(bin) + 1u) % uint(BINS)], uint(weight * part + 0.5));
+        }
     }
 }
 
@@ -136,7 +136,7 @@ void orient(uint index) {
     read_samples(view, keypoint.offset, frame, keypoint.level);
     barrier();
     float unit = 2097152.0 / uintBitsToFloat(contrast_bits);
-    FOR_SHARED_OUT(i, SIDE * SIDE, vote(i, view, keypoint.offset, frame, unit);)
+    vote(view, keypoint.offset, frame, unit);
     barrier();
     smooth_into(0, 1);
     barrier();

@@ -16,26 +16,23 @@ const float SPACING = 2.0 * 2.5 * WINDOW / float(SIDE);  // in sigmas; WINDOW is
 shared float samples[PADDED * PADDED];
 shared vec3 addends[32];
 
-// Where point i of a square grid lies, from its centre.
-vec2 place_of(int i, int side) {
-    return vec2(i % side, i / side) - 0.5 * float(side - 1);
-}
-
-void add_moments(inout vec3 sum, int i, View view, vec2 offset, mat2 frame) {
-    vec2 place = place_of(i, SIDE);
-    int at = (i / SIDE + 1) * PADDED + i % SIDE + 1;
-    vec2 slope = vec2(samples[at + 1] - samples[at - 1], samples[at + PADDED] - samples[at - PADDED]);
-    float weight = exp(dot(place, place) * (-0.5 * SPACING * SPACING / (WINDOW * WINDOW)));
-    if (is_inside(view, offset + frame * place)) sum += weight * slope.xxy * slope.xyy;
-}
-
 // The second moment matrix as xx, xy, yy. Every thread gets the same.
 vec3 second_moments(View view, vec2 offset, mat2 frame, int level) {
-    FOR_SHARED_OUT(i, PADDED * PADDED, samples[i] = read_point(view, offset + frame * place_of(i, PADDED), level);)
+    int thread = int(gl_LocalInvocationIndex);
+    for (int i = thread; i < PADDED * PADDED; i += 32) {
+        vec2 place = vec2(i % PADDED, i / PADDED) - 0.5 * float(PADDED - 1);
+        samples[i] = read_point(view, offset + frame * place, level);
+    }
     barrier();
     vec3 sum = vec3(0);
-    FOR_SHARED_OUT(i, SIDE * SIDE, add_moments(sum, i, view, offset, frame);)
-    addends[gl_LocalInvocationIndex] = sum;
+    for (int i = thread; i < SIDE * SIDE; i += 32) {
+        vec2 place = vec2(i % SIDE, i / SIDE) - 0.5 * float(SIDE - 1);
+        int at = (i / SIDE + 1) * PADDED + i % SIDE + 1;
+        vec2 slope = vec2(samples[at + 1] - samples[at - 1], samples[at + PADDED] - samples[at - PADDED]);
+        float weight = exp(dot(place, place) * (-0.5 * SPACING * SPACING / (WINDOW * WINDOW)));
+        if (is_inside(view, offset + frame * place)) sum += weight * slope.xxy * slope.xyy;
+    }
+    addends[thread] = sum;
     barrier();
     sum = vec3(0);
     FOR_FEW(i, 16, sum = sum + addends[2 * i] + addends[2 * i + 1];)

@@ -7,28 +7,34 @@
 //   store_texel(p, layer, value)
 #include "extract_plan.glsl"
 
+// 2^23 plus the nearest of the 65,535 steps, as a float's bits. Drivers differ in how they would round.
+uint rounded(float value) {
+    return floatBitsToUint(fma(clamp(value, 0.0, 1.0), 65535.0, 8388608.0)) & 0x4B00FFFFu;
+}
+
 #if LEVEL_BYTES == 2 && !COMBINED_SAMPLERS  // Metal lets no program both read and write fractions
 #define FORMAT r16ui
 #define IMAGE_TYPE uimage2DArray
 #define TEXTURE_TYPE utexture2DArray
 #define SAMPLER_TYPE usampler2DArray
-uvec4 encoded(float value) { return uvec4(fma(clamp(value, 0.0, 1.0), 65535.0, 0.5)); }
+uvec4 encoded(float value) { return uvec4(rounded(value) & 0xFFFFu); }
 vec4 decoded(uvec4 samples) { return vec4(samples) * (1.0 / 65535.0); }
 #else
-#if LEVEL_BYTES == 2
-#define FORMAT r16
-#else
-#define FORMAT r32f
-#endif
 #define IMAGE_TYPE image2DArray
 #define TEXTURE_TYPE texture2DArray
 #define SAMPLER_TYPE sampler2DArray
+#if LEVEL_BYTES == 2
+#define FORMAT r16
+vec4 encoded(float value) { return vec4((uintBitsToFloat(rounded(value)) - 8388608.0) * (1.0 / 65535.0)); }
+#else
+#define FORMAT r32f
 vec4 encoded(float value) { return vec4(value); }
+#endif
 vec4 decoded(vec4 samples) { return samples; }
 #endif
 
 // WebGPU can sample one layer while it writes another only through a view of each, which the back end makes.
-// Otherwise a writer loads from the image, which makes a blur half as slow again.
+// Otherwise a writer loads from the image, with which a blur takes half as long again.
 #if defined(LAYERS_APART) && !COMBINED_SAMPLERS
 #define IN_VIEW(layer) 0
 #else

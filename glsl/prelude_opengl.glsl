@@ -8,7 +8,5 @@
 #define is_less(a, b) ((a) < (b))
 #define is_at_most(a, b) ((a) <= (b))
 
-// Hot loops of up to 16 rounds, which must be unrolled. The second shares items out among 32 threads.
-// The statement must have no comma outside parentheses.
+// A hot loop of up to 16 rounds, which must be unrolled. The statement has no comma outside parentheses.
 #define FOR_FEW(i, count, statement) for (int i = 0; i < (count); ++i) statement
-#define FOR_SHARED_OUT(i, count, statement) for (int i = int(gl_LocalInvocationIndex); i < (count); i += 32) statement

@@ -18,9 +18,6 @@
     ROUNDS(0, i, count, statement) ROUNDS(4, i, count, statement) \
     ROUNDS(8, i, count, statement) ROUNDS(12, i, count, statement) \
     if ((count) > 16) for (int i = 16; i < (count); ++i) statement }
-#define FOR_SHARED_OUT(i, count, statement) FOR_FEW(round_number, ((count) + 31) / 32, { \
-    int i = 32 * round_number + int(gl_LocalInvocationIndex); \
-    if (round_number < (count) / 32 || i < (count)) statement })
 
 // Metal compiles with fast math, which may turn !(a < b) into a >= b. So NaN is told by its bits.
 bool are_numbers(float a, float b) {

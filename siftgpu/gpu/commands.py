@@ -38,7 +38,7 @@ class Fill(NamedTuple):
 
 
 class Flush(NamedTuple):
-    pass
+    optional: bool
 
 
 class Stage(NamedTuple):
@@ -85,9 +85,13 @@ class Commands:
     def fill(self, block: Block, word: int) -> None:
         self.steps.append(Fill(block.part(), word))
 
-    def flush(self) -> None:
-        """Let the device start on the steps so far."""
-        self.steps.append(Flush())
+    def flush(self, *, optional: bool = False) -> None:
+        """Let the device start on the steps so far.
+
+        That keeps what it is sent at once within a display driver's time limit. An `optional` one
+        only gives it a head start, and a back end leaves it out if it costs more than it gains.
+        """
+        self.steps.append(Flush(optional))
 
     def stage(self, name: str) -> None:
         """Name the steps that follow, for `Device.profile`."""

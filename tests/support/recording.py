@@ -53,7 +53,7 @@ class Recorder:
         """Sum `amount(dispatch)` over each run of steps that is sent at once."""
         sums = [0]
         for step in self.recorded.steps:
-            if isinstance(step, Flush):
+            if isinstance(step, Flush) and not step.optional:
                 sums.append(0)
             elif isinstance(step, Dispatch):
                 sums[-1] += amount(step)

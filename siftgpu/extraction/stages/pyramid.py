@@ -151,15 +151,15 @@ def build(recording: Recording) -> None:
     if is_image:
         taps = _seed_taps(2 ** -atlas.octaves[0].number, config)
         _blur(recording, taps, range(1), (grey_layer, 0), from_source=True)
-    recording.flush()  # the device starts on what it has been sent while the rest is issued
+    recording.commands.flush(optional=True)  # the device starts while the rest is issued
     for index in range(1, len(atlas.octaves)):
         _blur(recording, _halving_taps(config), range(index, index + 1), (0, 0), down=2)
-    recording.flush()
+    recording.commands.flush(optional=True)
     recording.stage("levels")
     for level in range(1, plan.layers if atlas.searched else 0):
         taps, fine = _level_taps(level, config), level <= plan.fine_levels
         _blur(recording, taps, atlas.searched, (level - 1, level), remainders=fine)
-    recording.flush()
+    recording.commands.flush(optional=True)
 
 
 def export(recording: Recording, octave: int, level: int) -> None:

@@ -26,10 +26,6 @@ class Recording:
     def stage(self, name: str) -> None:
         self.commands.stage(name)
 
-    def flush(self) -> None:
-        self.commands.flush()
-        self._unsent_work = 0.0
-
     def dispatch(
         self,
         source: str,
@@ -81,7 +77,8 @@ class Recording:
         for first in range(0, count, band):
             length = min(band, count - first)
             if self._unsent_work + length * work_each > self._most_work:
-                self.flush()
+                self.commands.flush()
+                self._unsent_work = 0.0
             self._unsent_work += length * work_each
             given = {**(arguments or {}), "band": (first, first + length)}
             groups = groups_for(length)

@@ -90,7 +90,7 @@ class WebGpuCalls:
                     call = _Call(program.pipeline, self._bind_group(program, step), step.groups)
                     self._runs[-1].append(call)
                     self.stages[-1].append(call)
-                elif type(step) is Flush:
+                elif type(step) is Flush and not step.optional:  # a pass costs the host 0.1 ms
                     self._runs.append([])
                 elif type(step) is Stage:
                     self.stages.append([])
