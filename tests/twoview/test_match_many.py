@@ -1,6 +1,7 @@
 """The batched path gives what single calls give, whatever the batches and the cache."""
 
 from collections import Counter
+from contextlib import closing
 from functools import cache
 from itertools import combinations
 
@@ -61,6 +62,18 @@ def test_the_cache_spares_uploads_and_stays_within_its_size(batch, cache_bytes, 
         assert_right(outcome.matches, sets[i], sets[j])
     assert (loads[0], loads[5], loads[8]) == (loads_of_first, 1, 1)
     matcher.close()
+
+
+@pytest.mark.parametrize("batch", [128], indirect=True)
+def test_the_cache_stays_within_its_size_though_each_batch_uses_all_its_buffers(batch):
+    small = collection()[4][:9]
+    size = 64 * DescriptorSet(small).device_bytes  # so four images share a buffer
+    with closing(stream.PairStream(lambda _: DescriptorSet(small), None, size)) as matcher:
+        for last in range(0, 76, 4):
+            pairs = [(last, last + 1), (last + 2, last + 3), *((i, i) for i in range(0, last, 4))]
+            for _, outcome in matcher.match(((p, Request(*p)) for p in pairs), Rules()):
+                assert_right(outcome.matches, small, small)
+            assert matcher._cache.bytes_held <= size
 
 
 @pytest.mark.parametrize("batch", [2], indirect=True)
