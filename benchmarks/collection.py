@@ -120,7 +120,10 @@ def rate(photos: Sequence[Path], scratch: Path, small: bool, verified: int) -> N
         found = list(sift.extract_many(paths))
     library = MemoryStore(
         {
-            i: (f.descriptors, ImageView(None, None, f.image_size, f.xy, f.frames, f.sign))
+            i: (
+                f.descriptors,
+                ImageView(None, None, f.image_size, f.xy, f.frames, f.sign * f.response),
+            )
             for i, f in enumerate(found)
         }
     )

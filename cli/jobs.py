@@ -90,7 +90,7 @@ def summary_lines(report: Report, output: Path) -> Iterator[str]:
     )
     if report.skipped:
         yield (
-            f"{report.skipped} pairs were skipped, since their largest features show no overlap; "
+            f"{report.skipped} pairs were skipped, since their salient features show no overlap; "
             "--exact compares all"
         )
     times = ", ".join(f"{stage} {time:.1f} s" for stage, time in report.seconds.items())

@@ -3,8 +3,9 @@
 // Reads:    headers[], points[], details[].
 // Writes:   in headers[], the agreement as `found`.
 // Two candidates agree if they lie near each other, have about the same rotation and scale, and
-// those explain their offset. Each such two add the product of their weights, which grow as a
-// candidate stands out from its rival. The sum is of integers, so their order does not matter.
+// those explain their offset. A candidate's weight grows as it stands out from its rival. It adds
+// that weight times the square of its support, which is the weight of those that agree with it. So a
+// cluster counts for more than as many scattered twos. Sums are of integers, in any order.
 #include "match_batch.glsl"
 
 layout(local_size_x = 256) in;
@@ -13,8 +14,9 @@ layout(std430, binding = 1) readonly buffer Details { Detail details[]; };
 layout(std430, binding = 2) buffer Headers { PairHeader headers[]; };
 uniform uint serial;
 
-const uint CONFIDENT = 1800u;  // what two candidates of full weight add
+const uint CONFIDENT = 54000u;  // what two candidates of full weight add
 const uint MOST = 512u;        // candidates; with more, the pair is worth matching anyway
+const float MOST_SUPPORT = 480.0;  // keeps the sum within 32 bits
 const float MAX_RATIO = 0.9;   // squared, as in a Detail
 const float MAX_CHANGE = 0.4;  // between two similarities, as a share of their mean
 const float MAX_MISS = 0.35;   // between an offset and its prediction, as a share of the offset
@@ -55,13 +57,14 @@ void main() {
     barrier();
     uint count = listed <= MOST ? listed : 0u;
     for (uint i = thread; i < count; i += 256u) {
-        float weights = 0.0;
-        for (uint j = 0u; j < count; ++j) weights += agree(i, j, radius) ? shapes[j].w : 0.0;
-        atomicAdd(sum, uint(weights * shapes[i].w));
+        float support = 0.0;
+        for (uint j = 0u; j < count; ++j) support += agree(i, j, radius) ? shapes[j].w : 0.0;
+        support = min(support, MOST_SUPPORT);
+        atomicAdd(sum, uint(shapes[i].w * support * support));
     }
     barrier();
     if (thread == 0u) {
-        headers[pair].found = listed <= MOST ? sum : CONFIDENT * listed;
+        headers[pair].found = listed <= MOST ? sum : 0xFFFFFFFFu;
         headers[pair].serial = serial;
     }
 }

@@ -45,7 +45,7 @@ class Report:
     spherical: list[str] = field(default_factory=list)  # by their XMP, but not by their camera
     still: int = 0  # frames of videos that were left out, since nothing had moved
     exact: bool = True  # all features of every pair are compared, and not only those of equal sign
-    skipped: int = 0  # matched pairs that ended with their largest features, which show no overlap
+    skipped: int = 0  # matched pairs that ended with their salient features, which show no overlap
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Unpickle a report, with defaults for the fields that an earlier version lacked."""

@@ -42,7 +42,7 @@ class ImageView:
     size: tuple[int, int]  # width, height
     xy: Floats  # (N, 2), with COLMAP's origin
     frames: Floats  # (N, 2, 2), as `Features.frames`
-    signs: NDArray[np.int8] | None = None  # (N,), if they were stored
+    responses: Floats | None = None  # (N,), each with its sign, if they were stored
 
     @property
     def squared_scales(self) -> Floats:
@@ -70,7 +70,7 @@ class MatchedPair:
     pair: ImagePair
     matches: Matches
     geometry: GeometryRow | None  # None unless the store verifies
-    skipped: bool = False  # its largest features showed no overlap, so it has no matches
+    skipped: bool = False  # its salient features showed no overlap, so it has no matches
 
 
 class FeatureStore(Protocol):

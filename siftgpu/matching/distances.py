@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -75,7 +76,7 @@ class Bundle(NamedTuple):
     inputs: dict[str, Block]
 
     def dispatch(self, commands: Commands, **outputs: Block) -> None:
-        """Record it into the outputs `rows` and `columns`, or `tiles`. A barrier must follow."""
+        """Record it into the outputs `rows` and `columns`, or `tiles`, without a flush."""
         (first, second, guide), rows, columns, *_ = self.patches[0]
         arguments: dict[str, Any] = {"slices": 8}
         if guide:
@@ -88,7 +89,6 @@ class Bundle(NamedTuple):
         commands.dispatch(
             program, self.groups, then=NOTHING, arguments=arguments, **self.inputs, **outputs
         )
-        commands.flush()
 
 
 def bundled(scratch: Scratch, members: Iterable[list[Patch]]) -> list[Bundle]:
@@ -142,7 +142,11 @@ def record_keys(
 ) -> None:
     """Record patches into a batch's keys of `rows` and `columns`. A barrier must follow."""
     bottom = right = 0  # of the keys that earlier dispatches may still be writing
-    for bundle in bundled(scratch, _joined(all_patches, band(commands) ** 2)):
+    most, unflushed = band(commands) ** 2, 0
+    for bundle in bundled(scratch, _joined(all_patches, most)):
+        if (unflushed := unflushed + math.prod(bundle.groups)) > most:
+            commands.flush()
+            unflushed = math.prod(bundle.groups)
         down, across = bundle.rows, bundle.columns
         commands.barrier(BUFFERS if down.start < bottom or across.start < right else NOTHING)
         bottom, right = max(bottom, down.stop), max(right, across.stop)
@@ -153,3 +157,4 @@ def record_keys(
                 columns.offset + COLUMN_BYTES * across.start, COLUMN_BYTES * len(across)
             ),
         )
+    commands.flush()

@@ -35,6 +35,7 @@ def record_neighbours(
     for bundle in bundled(scratch, alone):
         _, rows, columns, *_ = bundle.patches[0]
         bundle.dispatch(commands, tiles=tiles)
+        commands.flush()
         commands.barrier(BUFFERS)
         commands.dispatch(
             Kernel.of("match_neighbours", BY_TILE=True, ELSEWHERE=positions is not None),

@@ -1,7 +1,7 @@
 """Tells, at a small part of the cost of matching, whether two images may overlap.
 
-Only each image's largest features are compared. A weak overlap leaves so few true matches among
-those that their number says nothing. But true ones agree with each other.
+Only each image's most salient features are compared. A weak overlap leaves so few true matches
+among those that their number says nothing. But true ones agree with each other.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from siftgpu.features import Floats
 from siftgpu.gpu.arrays import DeviceArray
 from siftgpu.gpu.commands import NOTHING, Commands
 from siftgpu.gpu.memory import Scratch
@@ -21,15 +22,15 @@ from siftgpu.matching.sets import TILE
 
 AGREEMENT = Kernel.of("match_agreement")
 LEAST_FEATURES = 4096  # of an image that is screened; with fewer, matching costs little
-LEAST_AGREEMENT = 0.8  # of a pair that is worth matching
+LEAST_AGREEMENT = 2.0  # of a pair that is worth matching
 _SHARE = 0.25  # of the features take part
 
 
-def largest(scales: NDArray[Any], signs: NDArray[Any]) -> NDArray[np.intp]:
-    """Return the rows of the features that take part: the largest of each sign, in whole tiles."""
-    chosen = []
-    for rows in filter(len, (np.flatnonzero(signs == sign) for sign in (-1, 0, 1))):
-        count, own = min(TILE * max(round(_SHARE * len(rows) / TILE), 1), len(rows)), scales[rows]
+def salient(scales: Floats, responses: Floats) -> NDArray[np.intp]:
+    """Return the rows that take part: of each sign, whole tiles of the largest and strongest."""
+    chosen, salience = [], scales * np.abs(responses)
+    for rows in filter(len, map(np.flatnonzero, (responses < 0, responses == 0, responses > 0))):
+        count, own = min(TILE * max(round(_SHARE * len(rows) / TILE), 1), len(rows)), salience[rows]
         chosen.append(rows[own >= np.partition(own, -count)[-count]][-count:])
     return np.concatenate(chosen)
 

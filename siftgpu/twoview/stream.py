@@ -84,7 +84,7 @@ class PairStream:
     def screen(
         self, requests: Iterable[tuple[Tag, Request | None]], rules: Rules
     ) -> Generator[tuple[Tag, float | None], None, None]:
-        """Yield each pair's agreement. The keys are those of sets of `screening.largest`."""
+        """Yield each pair's agreement. The keys are those of sets of `screening.salient`."""
         return self._search(requests, partial(ScreenBatch, rules=rules), counted=False)
 
     def match(

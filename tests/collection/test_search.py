@@ -128,7 +128,7 @@ def test_a_stored_collection_goes_on_as_it_began(kind, stored, version, tmp_path
 
 def view(features):
     return features.descriptors, ImageView(
-        None, None, SIZE, features.xy, features.frames, features.sign
+        None, None, SIZE, features.xy, features.frames, np.float32(features.sign)
     )
 
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
 from siftgpu.collection.identity.origins import ORIGIN_COLUMNS, Origins
@@ -41,8 +40,8 @@ _TABLES = {
     "siftgpu_origins": ORIGIN_COLUMNS,
     "siftgpu_redo": REDO_COLUMNS,
     "siftgpu_signatures": "image_id INTEGER PRIMARY KEY, data BLOB",  # for retrieval
-    # A byte for each keypoint. The digest is the keypoints', which another program may replace.
-    "siftgpu_signs": "image_id INTEGER PRIMARY KEY, data BLOB, digest BLOB",
+    # Signed half floats. The digest is that of the keypoints, which another program may replace.
+    "siftgpu_responses": "image_id INTEGER PRIMARY KEY, data BLOB, digest BLOB",
 }
 
 
@@ -190,21 +189,28 @@ class JobDatabase(ABC):
 
     def drop(self, image: int) -> None:
         """Remove an image with all its rows. Its pairs go at the next commit."""
-        for table in (*self.IMAGE_TABLES, "siftgpu_origins", "siftgpu_signatures", "siftgpu_signs"):
+        for table in (
+            *self.IMAGE_TABLES,
+            "siftgpu_origins",
+            "siftgpu_signatures",
+            "siftgpu_responses",
+        ):
             self.sql(f"DELETE FROM {table} WHERE image_id = ?", (image,))
         self.pairs.new_features.add(image)
         self.tables.raise_revision()
 
-    def _put_keypoints(self, image: int, keypoints: Floats, signs: NDArray[np.int8]) -> None:
+    def _put_keypoints(self, image: int, keypoints: Floats, features: Features) -> None:
+        """Store the rows of `keypoints` that stand for these features, and their responses."""
         self._put_array("keypoints", image, keypoints)
+        data = (features.sign * features.response).astype(np.float16).tobytes()
         digest = xxh3_64_digest(keypoints.tobytes())
-        self.tables.put("siftgpu_signs", image_id=image, data=signs.tobytes(), digest=digest)
+        self.tables.put("siftgpu_responses", image_id=image, data=data, digest=digest)
 
-    def _signs(self, image: int, keypoints: bytes) -> NDArray[np.int8] | None:
-        """Give the signs that were stored with these very keypoints, if any were."""
-        query = "SELECT data FROM siftgpu_signs WHERE image_id = ? AND digest = ?"
+    def _responses(self, image: int, keypoints: bytes) -> Floats | None:
+        """Give the signed responses that were stored with these very keypoints, if any were."""
+        query = "SELECT data FROM siftgpu_responses WHERE image_id = ? AND digest = ?"
         data = self.tables.value(query, image, xxh3_64_digest(keypoints))
-        return None if data is None else np.frombuffer(data, np.int8)
+        return None if data is None else np.frombuffer(data, np.float16).astype(np.float32)
 
     def _put_array(self, table: str, image: int, array: np.ndarray[Any, Any], **more: int) -> None:
         """Store keypoints or descriptors. The image's pairs stay if the bytes are the same."""
@@ -221,8 +227,12 @@ class JobDatabase(ABC):
         return bool(self.tables.value("SELECT 1 FROM descriptors WHERE image_id = ?", image))
 
     def descriptors(self, image: int) -> Descriptors:
-        data = self.tables.value("SELECT data FROM descriptors WHERE image_id = ?", image)
-        return np.frombuffer(data or b"", np.uint8).reshape(-1, DESCRIPTOR_SIZE)
+        data = b""
+        if self.tables.value("SELECT length(data) FROM descriptors WHERE image_id = ?", image):
+            connection = self.tables.connection  # a query would copy the bytes twice
+            with connection.blobopen("descriptors", "data", image, readonly=True) as blob:
+                data = blob.read()
+        return np.frombuffer(data, np.uint8).reshape(-1, DESCRIPTOR_SIZE)
 
     def positions(self) -> Iterator[tuple[int, Position, bool]]:
         """Yield each image that has a position, that position, and whether it is from GPS."""

@@ -104,7 +104,7 @@ class HlocFolder(JobDatabase):
         image = self.tables.put("photos", image_id=image, name=source.name, stamp=stamp, **sizes)
         affine = [] if features.affine is None else [features.affine.reshape(-1, 4)]
         keypoints = np.column_stack([features.keypoints, features.response, *affine])
-        self._put_keypoints(image, keypoints, features.sign)
+        self._put_keypoints(image, keypoints, features)
         self._put_array("descriptors", image, features.descriptors)
         return image
 
@@ -117,8 +117,8 @@ class HlocFolder(JobDatabase):
         rows = np.frombuffer(data, np.float32).reshape(-1, cols)
         affine = rows[:, 5:].reshape(-1, 2, 2) if cols > 5 else None
         frames = round_frames(rows[:, 2], rows[:, 3]) if affine is None else affine
-        xy, signs = rows[:, :2] + np.float32(0.5), self._signs(image, data)
-        return ImageView(None, None, (width, height), xy, frames, signs)
+        xy, responses = rows[:, :2] + np.float32(0.5), self._responses(image, data)
+        return ImageView(None, None, (width, height), xy, frames, responses)
 
     def put_pair(self, matched: MatchedPair) -> None:
         data = matched.matches.pairs.tobytes(), matched.matches.distance.tobytes()

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from siftgpu.collection.values import ImagePair
 
 BLOCK_SIDE = 64  # images along each side of a block of pairs
+STRIP = 8  # images that are paired with a block at a time
 _FAR_STEPS = (16, 32, 64, 128, 256, 512)  # from an image to its distant partners in a sequence
 _RIG_STEPS = 3  # shots ahead that all of a rig's cameras are paired across
 
@@ -35,11 +36,12 @@ def in_order(ids: Mapping[str, int]) -> list[int]:
 
 
 def exhaustive(images: Sequence[int]) -> Iterator[ImagePair]:
+    """Pair all images. They join a few at a time, so the GPU has work while the next are loaded."""
     count = len(images)
     for top in range(0, count, BLOCK_SIDE):
-        for left in range(top, count, BLOCK_SIDE):
+        for left in range(top, count, STRIP):
             for row in range(top, min(top + BLOCK_SIDE, count)):
-                for column in range(max(left, row + 1), min(left + BLOCK_SIDE, count)):
+                for column in range(max(left, row + 1), min(left + STRIP, count)):
                     yield _pair(images[row], images[column])
 
 

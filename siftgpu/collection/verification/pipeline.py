@@ -68,24 +68,24 @@ def prepare(stream: PairStream, options: PairOptions, verifies: bool, products: 
     stream.expect(products if options.exact else _USUAL_SHARE * products)
 
 
-class _Largest(NamedTuple):
-    """Names the set of an image's largest features. The image's id names that of all."""
+class _Salient(NamedTuple):
+    """Names the set of an image's salient features. The image's id names that of all."""
 
     image: int
 
 
-SetKey = int | _Largest
+SetKey = int | _Salient
 
 
 class _Image(NamedTuple):
     view: ImageView
     intrinsics: Intrinsics
     keypoints: Floats  # x, y, scale and no angle; without the distortion of a trusted camera
-    signs: NDArray[np.int8] | None  # None if all its features are to be compared
+    responses: Floats | None  # signed; None if all its features are to be compared
 
     @property
     def is_screened(self) -> bool:
-        return self.signs is not None and len(self.signs) >= screening.LEAST_FEATURES
+        return self.responses is not None and len(self.responses) >= screening.LEAST_FEATURES
 
 
 @dataclass
@@ -125,15 +125,15 @@ class PairPipeline:
 
     def descriptor_set(self, key: SetKey) -> DescriptorSet:
         """Load an image for the stream: its descriptors, and where its keypoints lie."""
-        image = key.image if isinstance(key, _Largest) else key
-        view, _, keypoints, signs = self._image(image)
+        image = key.image if isinstance(key, _Salient) else key
+        view, _, keypoints, responses = self._image(image)
         descriptors, frames = self._store.descriptors(image), view.frames
-        if isinstance(key, _Largest) and signs is not None:
-            rows = screening.largest(keypoints[:, 2], signs)
+        if isinstance(key, _Salient) and responses is not None:
+            rows = screening.salient(keypoints[:, 2], responses)
             descriptors, keypoints = descriptors.take(rows, axis=0), keypoints.take(rows, axis=0)
-            frames, signs = frames.take(rows, axis=0), signs[rows]
+            frames, responses = frames.take(rows, axis=0), responses[rows]
         whole = DescriptorSet.with_keypoints(descriptors, keypoints[:, :2], keypoints[:, 2], frames)
-        return whole if signs is None else whole.by_sign(signs)
+        return whole if responses is None else whole.by_sign(responses)
 
     def run(
         self, stream: PairStream, pairs: Iterable[ImagePair]
@@ -152,7 +152,7 @@ class PairPipeline:
         keypoints = np.zeros((len(view.xy), 4), np.float32)
         keypoints[:, :2] = undistorted(intrinsics.camera if intrinsics.trusted else None, view.xy)
         keypoints[:, 2] = np.sqrt(view.squared_scales)
-        return _Image(view, intrinsics, keypoints, None if self._options.exact else view.signs)
+        return _Image(view, intrinsics, keypoints, None if self._options.exact else view.responses)
 
     def _begin(self, pair: ImagePair) -> _State:
         """Give a pair's first state, with the user's matches if there are any."""
@@ -196,12 +196,12 @@ class PairPipeline:
     def _screen(
         self, stream: PairStream, states: Iterable[_State]
     ) -> Generator[_State, None, None]:
-        """Mark the pairs whose largest features show no overlap."""
+        """Mark the pairs whose salient features show no overlap."""
 
         def request(state: _State) -> tuple[_State, Request | None]:
             if state.from_user or not (state.a.is_screened and state.b.is_screened):
                 return state, None
-            return state, Request(_Largest(state.pair[0]), _Largest(state.pair[1]))
+            return state, Request(_Salient(state.pair[0]), _Salient(state.pair[1]))
 
         with closing(stream.screen(map(request, states), self._rules)) as results:
             for state, agreement in results:

@@ -143,7 +143,7 @@ class ColmapDatabase(JobDatabase):
                 self.pairs.new_features.add(image)
         self._priors.put(image, exif.position, self.origins.position(image))
         frames = np.hstack([features.xy + np.float32(0.5), features.frames.reshape(-1, 4)])
-        self._put_keypoints(image, frames, features.sign)
+        self._put_keypoints(image, frames, features)
         kind = {"type": _SIFT} if self._typed else {}
         self._put_array("descriptors", image, features.descriptors, **kind)
         camera = {"camera_group": choice.group, "camera_options": choice.options}
@@ -203,8 +203,8 @@ class ColmapDatabase(JobDatabase):
         ).fetchone()
         keypoints = np.frombuffer(data or b"", np.float32).reshape(rows, cols)
         row = self.cameras.row(camera)
-        xy, signs = keypoints[:, :2].copy(), self._signs(image, data or b"")
-        return ImageView(camera, row, (row.width, row.height), xy, _frames(keypoints), signs)
+        xy, responses = keypoints[:, :2].copy(), self._responses(image, data or b"")
+        return ImageView(camera, row, (row.width, row.height), xy, _frames(keypoints), responses)
 
     def user_matches(self, pair: ImagePair) -> IndexPairs | None:
         query = (
