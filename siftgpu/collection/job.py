@@ -217,6 +217,7 @@ class Job:
                 for pairs in rounds:
                     self._match(database, pairs, len(pairs))
                     bridges += pairs
+            self._workers.begin_closing()
             report.pairs += len(bridges)
             report.bridges = len(bridges)
             database.pairs.clear_redone()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -11,6 +12,7 @@ from siftgpu.gpu.commands import EVERYTHING, Commands
 from siftgpu.gpu.device import Device
 from siftgpu.gpu.memory import Scratch
 from siftgpu.gpu.queue import Submission
+from siftgpu.gpu.stream import Task
 from siftgpu.gpu.thread import Posted
 
 T = TypeVar("T")
@@ -122,3 +124,29 @@ class PairBatch(ABC, Generic[Arrays, Result]):
         if spoilt:  # its commands may still be running, so its buffers are not reused
             workspace.release()
         self._spare.append(workspace)
+
+
+class Detached(Generic[Result]):
+    """A task whose caller goes on while it is submitted, and while the one before is awaited."""
+
+    def __init__(self, task: Task[Result]) -> None:
+        self.device, self._task = task.device, task
+        self._is_posted, self._submitted = False, threading.Event()
+
+    def submit(self, meanwhile: Callable[[], None]) -> None:
+        self._task.submit(meanwhile)
+        self._submitted.set()
+
+    def await_upload(self, submitting: Posted[None]) -> None:
+        submitting.add_done_callback(lambda _: self._submitted.set())  # also if it fails
+        self._is_posted = True
+
+    def await_submission(self) -> None:
+        if self._is_posted:
+            self._submitted.wait()
+
+    def collect(self) -> Result:
+        return self._task.collect()
+
+    def discard(self) -> None:
+        self._task.discard()

@@ -13,8 +13,10 @@ from siftgpu.geometry.models import Criteria, Findings
 from siftgpu.gpu.discovery import open_device
 from siftgpu.gpu.stream import Task, failing_last, pipelined
 from siftgpu.matching import candidates, distances, matcher, screening, sets
+from siftgpu.matching.bundles import BLOCK_BYTES
 from siftgpu.matching.rules import Rules
 from siftgpu.matching.sets import DescriptorSet
+from siftgpu.twoview.batch import Detached
 from siftgpu.twoview.batches import Given, MatchBatch, Outcome, Request, ScreenBatch, VerifyBatch
 from siftgpu.twoview.cache import CACHE_BYTES, CudaDescriptorCache, DescriptorCache
 
@@ -34,7 +36,8 @@ class Pace(NamedTuple):
 
 
 # An H100 takes about 20 ms for a batch. Its lists stay within the 16 MiB that a storage block is
-# sure to span. A software renderer does the work as it is submitted, so nothing can run ahead.
+# sure to span; where blocks and memory allow, it is twice as large. A software renderer does the
+# work as it is submitted, so nothing can run ahead.
 GPU_PACE = Pace(pairs=128, rows=2**19 - 2**17, products=40 * 8192**2, ahead=1)
 SOFTWARE_PACE = Pace(pairs=8, rows=2**14, products=4096**2, ahead=0)
 _MOST_WAITING = 4  # times a pace's pairs in a batch, with those that only pass through
@@ -52,15 +55,27 @@ class PairStream:
         load: Callable[[Any], DescriptorSet],
         device: int | str | None = None,
         cache_bytes: int = CACHE_BYTES,
+        *,
+        detached: bool = False,
     ) -> None:
-        """`load` is called on the caller's thread, for each image that the device lacks."""
+        """`load` is called on the caller's thread, for each image that the device lacks.
+
+        If `detached`, what it returns must never change. The caller then takes earlier results
+        while a batch is being submitted, and the stream reads one batch further ahead.
+        """
         self._load, self._device = load, open_device(device)
         self._cache = DescriptorCache(self._device, cache_bytes)
         self._cuda_cache = CudaDescriptorCache(self._device, cache_bytes)
         self._runs: dict[Hashable, sets.Runs] = {}
-        self._pace = self._cuda_pace = pace = SOFTWARE_PACE if self._device.software else GPU_PACE
-        if cache_bytes >= CACHE_BYTES:  # the memory is not limited, and NVIDIA's blocks span more
-            self._cuda_pace = pace._replace(rows=2 * pace.rows, products=2 * pace.products)
+        self._last: Detached[Any] | None = None  # it may still be changing the caches
+        pace = SOFTWARE_PACE if self._device.software else GPU_PACE
+        roomy = (
+            cache_bytes >= CACHE_BYTES and self._device.limits.max_block_bytes >= 2 * BLOCK_BYTES
+        )
+        if roomy and not self._device.software:
+            pace = pace._replace(rows=2 * pace.rows, products=2 * pace.products)
+        self._detached = detached and pace.ahead > 0
+        self._pace = pace._replace(ahead=pace.ahead + self._detached)
 
     def prepare(self, rules: Rules, models: Iterable[str], guided: bool, screened: bool) -> None:
         """Have the driver build, meanwhile, the programs for matching with keypoints."""
@@ -103,25 +118,25 @@ class PairStream:
     ) -> Generator[tuple[Tag, Result | None], None, None]:
         """Run batches of a `kind`. `counted` is whether its pairs count among those CUDA did."""
         loaded: dict[Hashable, DescriptorSet] = {}  # for the batch that is being put together
-        cache, products = self._cache, 0  # the cache of the last batch, and this one's products
+        cache, arriving = self._cache, set[Hashable]()  # the last batch's cache, and its new sets
+
+        def products(request: Request) -> int:
+            return sets.products(self._runs[request.first], self._runs[request.second])
 
         def share(request: Request) -> tuple[float, float]:
-            nonlocal products
+            tiles = 1
             for key in request[:2]:
-                if key not in cache and key not in loaded:
+                if not (key in cache or key in arriving or key in loaded):
                     loaded[key] = self._load(key)
                     self._runs[key] = loaded[key].runs
-            both = self._runs[request.first], self._runs[request.second]
-            tiles, own = max(runs[-1].end if runs else 1 for runs in both), sets.products(*both)
-            pace, products = (
-                self._cuda_pace if cache is self._cuda_cache else self._pace,
-                products + own,
-            )
-            return tiles * sets.TILE / pace.rows, own / pace.products
+                tiles = max(tiles, self._runs[key][-1].end) if self._runs[key] else tiles
+            return tiles * sets.TILE / self._pace.rows, products(request) / self._pace.products
 
         def task(batch: list[Request]) -> Task[list[Result]]:
-            nonlocal cache, products
-            cache, products = self._cache_for(batch, products), 0
+            nonlocal cache, arriving
+            if self._last:
+                self._last.await_submission()
+            cache = self._cache_for(batch, sum(map(products, batch)))
             cuda.done["pairs"] += len(batch) * (counted and cache is self._cuda_cache)
             cache.pinned = True
             wanted = dict.fromkeys(key for request in batch for key in request[:2])
@@ -131,7 +146,9 @@ class PairStream:
                 cache.pinned = False
                 raise
             loaded.clear()
-            return kind(self._device, batch, new, cache=cache)
+            arriving, made = set(new), kind(self._device, batch, new, cache=cache)
+            self._last = Detached(made) if self._detached else None
+            return self._last or made
 
         return self._run(requests, share, task)
 
@@ -146,6 +163,7 @@ class PairStream:
 
     def close(self) -> None:
         """Free the caches. The stream may still be used."""
+        self._last = None
         for cache in self._cache, self._cuda_cache:
             self._device.free(cache.close)
 
@@ -176,11 +194,8 @@ class PairStream:
             pace, items, rows, products, running = self._pace, 0, 0.0, 0.0, False
             for tag, item, more in sized:
                 batch.append((tag, item))
-                items, rows, products = (
-                    items + (item is not None),
-                    rows + more[0],
-                    products + more[1],
-                )
+                items += item is not None
+                rows, products = rows + more[0], products + more[1]
                 full = max(rows, products) >= 1 or items >= pace.pairs
                 # Passing None on at once would mean waiting for the batch that is running.
                 if full or len(batch) >= _MOST_WAITING * pace.pairs or not (items or running):

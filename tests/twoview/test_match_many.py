@@ -3,15 +3,15 @@
 from collections import Counter
 from contextlib import closing
 from functools import cache
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 import pytest
 
 import siftgpu
-from siftgpu.errors import ContextLostError
+from siftgpu.errors import ContextLostError, OutOfMemoryError
 from siftgpu.matching.rules import Rules
-from siftgpu.matching.sets import DescriptorSet
+from siftgpu.matching.sets import DescriptorSet, Uploads
 from siftgpu.twoview import stream
 from siftgpu.twoview.batches import Request
 from tests.reference import matching as reference
@@ -51,17 +51,40 @@ def test_many_pairs_equal_brute_force(batch):
 
 
 @pytest.mark.parametrize("batch", [2], indirect=True)
+@pytest.mark.parametrize("detached", [False, True])
 @pytest.mark.parametrize(("cache_bytes", "loads_of_first"), [(1, 2), (2**20, 1)])
-def test_the_cache_spares_uploads_and_stays_within_its_size(batch, cache_bytes, loads_of_first):
+def test_the_cache_spares_uploads_and_stays_within_its_size(
+    batch, cache_bytes, loads_of_first, detached
+):
     sets, loads = collection(), Counter()
     pairs = [(0, 2), (0, 4), (5, 6), (5, 7), (6, 8), (7, 8), (8, 0)]
     matcher = stream.PairStream(
-        lambda i: loads.update([i]) or DescriptorSet(sets[i]), None, cache_bytes
+        lambda i: loads.update([i]) or DescriptorSet(sets[i]), None, cache_bytes, detached=detached
     )
     for (i, j), outcome in matcher.match(((p, Request(*p)) for p in pairs), Rules()):
         assert_right(outcome.matches, sets[i], sets[j])
     assert (loads[0], loads[5], loads[8]) == (loads_of_first, 1, 1)
     matcher.close()
+
+
+@pytest.mark.parametrize("batch", [1], indirect=True)
+def test_a_detached_batch_that_fails_raises_in_its_turn_and_spoils_no_other(batch, monkeypatch):
+    sets, pairs, sent = collection(), [(0, 2), (2, 4), (4, 5), (5, 0), (0, 4)], count()
+    send = Uploads.send
+
+    def fail_the_second(uploads, new):
+        if next(sent) == 1:
+            raise OutOfMemoryError("made up")
+        send(uploads, new)
+
+    monkeypatch.setattr(Uploads, "send", fail_the_second)
+    with closing(stream.PairStream(lambda i: DescriptorSet(sets[i]), detached=True)) as matcher:
+        results = matcher.match(((p, Request(*p)) for p in pairs), Rules())
+        assert_right(next(results)[1].matches, sets[0], sets[2])
+        with pytest.raises(OutOfMemoryError, match="made up"):
+            next(results)
+        for (i, j), outcome in matcher.match(((p, Request(*p)) for p in pairs), Rules()):
+            assert_right(outcome.matches, sets[i], sets[j])
 
 
 @pytest.mark.parametrize("batch", [128], indirect=True)

@@ -87,12 +87,17 @@ class Worker:
     def _open_stream(self) -> PairStream:
         if self._stream is None:
             size = min(CACHE_BYTES, (self._config.max_memory or 2 * CACHE_BYTES) // 2)
-            self._stream = PairStream(self._load, self._config.device, size)
+            self._stream = PairStream(self._load, self._config.device, size, detached=True)
         return self._stream
 
     def _load(self, key: SetKey) -> DescriptorSet:
         assert self._pipeline
         return self._pipeline.descriptor_set(key)
+
+    def begin_closing(self) -> None:
+        """Have the device free its storage while the job finishes."""
+        if self._stream:
+            open_device(self._config.device).post(self.close)
 
     def close(self) -> None:
         self._sift.close()
