@@ -143,11 +143,11 @@ class PassPlan:
     def searched_pixels(self) -> int:
         return self.atlas.cells * CELL * CELL
 
-    @property
+    @cached_property
     def capped(self) -> bool:
         return self.config.max_features is not None and self.given is None
 
-    @property
+    @cached_property
     def shortlist_length(self) -> int:
         """About how many keypoints get a shape and angles, or 0 for all."""
         return int(self.density.shortlist * usual_shortlist(self.config)) if self.capped else 0

@@ -30,6 +30,8 @@ def busy() -> Iterator[None]:
 
 
 def copied(source: NDArray[Any]) -> NDArray[Any]:
+    if source.nbytes < _LEAST_SHARED and not _busy_threads:
+        return source.copy()
     return copy(np.empty(source.shape, source.dtype), source)
 
 

@@ -40,15 +40,18 @@ class Image:
         """Black and white in the units of the file or array."""
         return self.source_range or (self.black, self.white)
 
-    @cached_property
+    @property
     def is_bounded(self) -> bool:
         """Whether all grey values lie in 0..1."""
-        pixels = self.pixels
         if self.clip:
             return True
-        if pixels.dtype.kind == "u":
-            return self.black <= 0 and 256**pixels.itemsize - 1 <= self.white
-        return bool(self.black <= pixels.min() and pixels.max() <= self.white)
+        pixels = self.pixels
+        low, high = (0, 256**pixels.itemsize - 1) if pixels.dtype.kind == "u" else self._extremes
+        return self.black <= low and high <= self.white
+
+    @cached_property
+    def _extremes(self) -> tuple[float, float]:
+        return float(self.pixels.min()), float(self.pixels.max())
 
 
 def strips(pixels: NDArray[Any]) -> Iterator[slice]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ STAR_DISTANCE = 4.0  # there, a speck stands out this many times as far as a usu
 Values = NDArray[np.float64]
 
 
+@cache
 def type_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     """Return the range of an integer type, or 0..1 for floats."""
     if dtype.kind in "iu":
