@@ -59,11 +59,11 @@ def test_options_are_honoured_in_old_and_new_spellings(colmap, section):
     result = colmap(
         f"sequential_matcher --database_path db --{section}Matching.guided_matching 1 "
         "--SequentialMatching.overlap 1 --SiftMatching.max_ratio 0.7 "
-        "--TwoViewGeometry.min_num_inliers 12"
+        "--TwoViewGeometry.min_num_inliers 12 --SiftMatching.cpu_brute_force_matcher 1"
     )
     pairs = settings().pairs
     assert (result.status, result.errors) == (0, [])
-    assert (pairs.guided, pairs.ratio, pairs.min_inliers) == (True, 0.7, 12)
+    assert (pairs.guided, pairs.ratio, pairs.min_inliers, pairs.exact) == (True, 0.7, 12, True)
     assert named_pairs("db", "rows") == {(f"{n}.png", f"{n + 1}.png") for n in range(3)}
 
 
