@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 
 import pytest
 
@@ -16,7 +15,6 @@ barriers.watch_all_contexts()
 
 ON_WEBGPU = sys.platform == "darwin" or os.environ.get("SIFTGPU_DEVICE") == "webgpu"
 os.environ.setdefault("SIFTGPU_WEBGPU", "0")  # or each new process would look for a GPU there too
-os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # Mesa's Vulkan complains without
 
 
 def pytest_runtest_setup(item):

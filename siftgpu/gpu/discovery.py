@@ -188,7 +188,8 @@ def _failures(start: str = "") -> str:
 
 
 def _no_webgpu() -> DeviceError:
-    return DeviceError(f"no WebGPU device was found. Tried {_failures('WebGPU')}")
+    advice = ". It needs libvulkan1 and a Vulkan driver" * (sys.platform == "linux")
+    return DeviceError(f"no WebGPU device was found. Tried {_failures('WebGPU')}{advice}")
 
 
 def open_device(wanted: int | str | None) -> interface.Device:

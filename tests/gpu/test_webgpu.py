@@ -16,6 +16,7 @@ from siftgpu.gpu.webgpu import glslang
 from siftgpu.twoview import stream
 from siftgpu.viewer.output import render
 from tests.support.compare import assert_same, cosines, nearest
+from tests.support.processes import run_python
 from tests.support.scenes import photo
 
 pytest.importorskip("wgpu")
@@ -178,3 +179,14 @@ def test_the_viewer_and_cuda_say_that_they_need_opengl():
         render(None, "webgpu")
     with pytest.raises(DeviceError, match=r"on_device needs CUDA.*OpenGL"):
         Sift("classic", device="webgpu").extract(photo(40, 32), on_device=True)
+
+
+def test_looking_for_devices_without_a_desktop_prints_nothing_and_leaves_no_variable():
+    code = """
+        import os
+        os.dup2(1, 2)
+        import siftgpu
+        siftgpu.devices()
+        assert "NODEVICE_SELECT" not in os.environ
+    """
+    assert run_python(code, XDG_RUNTIME_DIR=None, SIFTGPU_WEBGPU=None) == ""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import wgpu
@@ -14,11 +17,29 @@ from siftgpu.gpu.webgpu.device import WebGpuDevice, is_software
 _ORDER = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _INTERFACES = ("Metal", "Vulkan", "D3D12")
 _NVIDIA = 0x10DE
+_NO_SEARCH = "NODEVICE_SELECT"
+
+
+@contextmanager
+def _without_desktop_search() -> Iterator[None]:
+    """Turn off, for the block, the Vulkan layer with which Mesa looks for the desktop's GPU.
+
+    Outside a desktop session it finds none, and prints an error for each try.
+    """
+    needless = sys.platform == "linux" and not {"XDG_RUNTIME_DIR", _NO_SEARCH} & os.environ.keys()
+    if needless:
+        os.environ[_NO_SEARCH] = "1"
+    try:
+        yield
+    finally:
+        if needless:
+            del os.environ[_NO_SEARCH]
 
 
 def adapters() -> list[Adapter]:
     """Return the adapters, best first. One that two interfaces reach is listed with the first."""
-    with suppress(RuntimeError):  # the host program has started wgpu already
+    # A RuntimeError means that the host program has started wgpu already.
+    with _without_desktop_search(), suppress(RuntimeError):
         set_instance_extras(backends=["Primary"])  # or else it would make an EGL context current
     found: list[wgpu.GPUAdapter] = []
     interface_of: dict[str, str] = {}
