@@ -217,7 +217,6 @@ class Job:
                 for pairs in rounds:
                     self._match(database, pairs, len(pairs))
                     bridges += pairs
-            self._workers.begin_closing()
             report.pairs += len(bridges)
             report.bridges = len(bridges)
             database.pairs.clear_redone()

@@ -51,9 +51,6 @@ class SharedWork(ABC):
     def expect(self, options: PairOptions, verifies: bool) -> None:  # noqa: B027
         """Do nothing, since a worker builds its programs when it first needs them."""
 
-    def begin_closing(self) -> None:  # noqa: B027
-        """Do nothing, since a worker's storage goes with its process."""
-
     def extract(self, sources: Sequence[Source]) -> Generator[Features | SiftError, None, None]:
         parts = self._parts((each.absolute() for each in sources), _MOST_SOURCES)
         return self._run((Worker.extract, part) for part in parts)

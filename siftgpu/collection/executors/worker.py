@@ -94,11 +94,6 @@ class Worker:
         assert self._pipeline
         return self._pipeline.descriptor_set(key)
 
-    def begin_closing(self) -> None:
-        """Have the device free its storage while the job finishes."""
-        if self._stream:
-            open_device(self._config.device).post(self.close)
-
     def close(self) -> None:
         self._sift.close()
         if self._stream:
