@@ -1,7 +1,7 @@
 // extract_levels.glsl: all reading and writing of the scale space's texture.
 // Its samples have LEVEL_BYTES: they are floats, or 16-bit fractions from 0 to 1.
 // A program that writes it defines WRITES_LEVELS before it includes this. It also defines LAYERS_APART if
-// it reads only layer `layers.x` and writes only another, `layers.y`.
+// it reads only layer `layers.x` and writes only another, `layers.y`, and ROUNDS_ITSELF if its values are whole steps.
 //   texel(p, layer)               one value
 //   quad(p, layer)                texels p, p + (1, 0), p + (0, 1) and p + (1, 1)
 //   store_texel(p, layer, value)
@@ -25,7 +25,11 @@ vec4 decoded(uvec4 samples) { return vec4(samples) * (1.0 / 65535.0); }
 #define SAMPLER_TYPE sampler2DArray
 #if LEVEL_BYTES == 2
 #define FORMAT r16
+#ifdef ROUNDS_ITSELF
+vec4 encoded(float value) { return vec4(value); }
+#else
 vec4 encoded(float value) { return vec4((uintBitsToFloat(rounded(value)) - 8388608.0) * (1.0 / 65535.0)); }
+#endif
 #else
 #define FORMAT r32f
 vec4 encoded(float value) { return vec4(value); }

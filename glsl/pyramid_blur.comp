@@ -7,6 +7,9 @@
 // a run of outputs from one read of their inputs. Every output sums its taps in the same order, so
 // its value does not depend on where tiles begin.
 #define WRITES_LEVELS
+#if REMAINDERS
+#define ROUNDS_ITSELF
+#endif
 #if DOWN == 1 && IMAGE_LAYERS == 0
 #define LAYERS_APART
 #endif
