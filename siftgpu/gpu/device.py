@@ -75,10 +75,6 @@ class Device(ABC):
     def program(self, source: str) -> Program:
         """Start to build a compute program from its text."""
 
-    def programs_for_later(self, sources: Sequence[str]) -> list[Program]:
-        """Start to build programs that are not needed for a second or so."""
-        return list(map(self.program, sources))
-
     @abstractmethod
     def encode(self, steps: Sequence[Step], programs: Mapping[Kernel, Any]) -> Callable[[], None]:
         """Return a function that sends these steps to the driver."""

@@ -128,14 +128,6 @@ class ShaderBag:
                 source, origins = self._device.source(kernel)
                 self._building[kernel] = self._device.program(source), origins
 
-    def prepare_for_later(self, kernels: Iterable[Kernel]) -> None:
-        """Start to build programs that a later stage needs. Put one that builds quickly first."""
-        known = self.programs.keys() | self._building.keys()
-        texts = {kernel: self._device.source(kernel) for kernel in kernels if kernel not in known}
-        programs = self._device.programs_for_later([source for source, _ in texts.values()])
-        for (kernel, (_, origins)), program in zip(texts.items(), programs, strict=True):
-            self._building[kernel] = program, origins
-
     def build(self, kernels: Sequence[Kernel]) -> dict[Kernel, Program]:
         """Return all programs, once these are among them."""
         self.prepare(kernels)

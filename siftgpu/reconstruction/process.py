@@ -18,10 +18,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from siftgpu.collection.executors.child import start_child, stream_to_parent
 from siftgpu.collection.extras import require
 from siftgpu.collection.report import Progress
 from siftgpu.errors import FileError, SiftError
-from siftgpu.host.child import start_child, stream_to_parent
 from siftgpu.reconstruction.options import ModelOptions
 from siftgpu.reconstruction.report import ModelReport
 

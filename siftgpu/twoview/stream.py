@@ -81,8 +81,8 @@ class PairStream:
         """Have the driver build, meanwhile, the programs for matching with keypoints."""
         device = self._device
         kernels = [
-            sets.ARRANGE,
             *map(distances.kernel, (None, True, False) if guided else (None,)),
+            sets.ARRANGE,
             candidates.kernel(rules, with_keypoints=True),
             *[screening.AGREEMENT] * screened,
             *filter(None, matcher.kernels(rules, with_keypoints=True)),
@@ -90,7 +90,7 @@ class PairStream:
             ransac.PREPARE,
         ]
         if not device.software:  # which would build them there and then
-            device.post(lambda: device.shaders.prepare_for_later(kernels))
+            device.post(lambda: device.shaders.prepare(kernels))
 
     def expect(self, products: float) -> None:
         """Say how many pairs of descriptors are to come, so that CUDA may start in time."""

@@ -13,12 +13,12 @@ from dataclasses import replace
 from queue import SimpleQueue
 
 from siftgpu.collection.executors import sharing
+from siftgpu.collection.executors.child import start_child, stream_to_parent
 from siftgpu.collection.executors.sharing import Answer, SharedWork, Task, answer
 from siftgpu.collection.executors.worker import Worker
 from siftgpu.config import Config
 from siftgpu.errors import DeviceError, SiftError, SiftWarning, SoftwareRendererWarning
 from siftgpu.gpu.discovery import devices, hidden_gpus
-from siftgpu.host.child import start_child, stream_to_parent
 from siftgpu.host.ordered import OrderedQueue
 
 

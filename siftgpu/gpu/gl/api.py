@@ -41,7 +41,6 @@ NEAREST = 0x2600
 NUM_EXTENSIONS = 0x821D
 OUT_OF_MEMORY = 0x0505
 QUERY_RESULT = 0x8866
-PROGRAM_BINARY_LENGTH = 0x8741
 R16 = 0x822A
 R32F = 0x822E
 R32UI = 0x8236
@@ -125,7 +124,6 @@ _SIGNATURES = {
     "GetGraphicsResetStatusARB": "u",
     "GetInteger64v": "-up",
     "GetIntegerv": "-up",
-    "GetProgramBinary": "-uippp",
     "GetProgramInfoLog": "-uipp",
     "GetProgramInterfaceiv": "-uuup",
     "GetProgramResourceName": "-uuuipp",
@@ -142,7 +140,6 @@ _SIGNATURES = {
     "MapBufferRange": "puzzu",
     "MaxShaderCompilerThreadsARB": "-u",
     "MemoryBarrier": "-u",
-    "ProgramBinary": "-uupi",
     "QueryCounter": "-uu",
     "ShaderSource": "-uipp",
     "TexParameteri": "-uui",
@@ -181,7 +178,6 @@ class Api:
         self._loader = loader
         self.queues = False  # whether calls only queue work, as on a GPU, and do not do it
         self.reset_query: str | None = None  # the entry point that tells of a reset, if any
-        self.has_compiled = False  # whether any program was missing from the driver's cache
         self.offers_compiler_threads = False  # the driver has some, and we have not asked yet
 
     def __getattr__(self, name: str) -> Any:

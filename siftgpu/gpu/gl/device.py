@@ -19,7 +19,7 @@ from siftgpu.gpu.gl.binding import Binding
 from siftgpu.gpu.gl.commands import GlCalls
 from siftgpu.gpu.gl.program import GlProgram
 from siftgpu.gpu.gl.resources import GlBuffer, GlTexture, MappedBuffer
-from siftgpu.gpu.shaders import Kernel, Origin, Program
+from siftgpu.gpu.shaders import Kernel, Origin
 from siftgpu.gpu.thread import is_forked_child
 
 T = TypeVar("T")
@@ -87,13 +87,6 @@ class GlDevice(Device):
 
     def program(self, source: str) -> GlProgram:
         return GlProgram(self.gl, source)
-
-    def programs_for_later(self, sources: Sequence[str]) -> list[Program]:
-        if not (self.cuda_uuid and self._binding):  # only NVIDIA's EGL is known to gain
-            return super().programs_for_later(sources)
-        from siftgpu.gpu.gl import compilers
-
-        return [*compilers.start_programs(self, sources)]
 
     def encode(self, steps: Sequence[Step], programs: Mapping[Kernel, Any]) -> GlCalls:
         return GlCalls(self, steps, programs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from time import thread_time
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ _BLOCK_TARGETS = {
     api.UNIFORM_BLOCK: api.UNIFORM_BUFFER,
 }
 
-# NVIDIA's driver takes under 4 ms for a program in its disk cache, and 20 to 400 to compile one.
+# NVIDIA's driver takes under 4 ms for a program in its disk cache, and about 100 to compile one.
 _COMPILING_SECONDS = 0.025
 
 
@@ -42,60 +41,31 @@ class GlProgram:
     """A compute program. Making it starts the build, which the driver may do on its own threads.
 
     Those threads can delay the exit, so they are asked for only once a program has been compiled
-    and not just read from the driver's cache. With `elsewhere`, another process builds it.
+    and not just read from the driver's cache.
     """
 
-    def __init__(
-        self, gl: api.Api, source: str, elsewhere: Future[bytes | None] | None = None
-    ) -> None:
-        self._gl, self.source, self._elsewhere = gl, source, elsewhere
+    def __init__(self, gl: api.Api, source: str) -> None:
+        self._gl, self.source = gl, source
         self.blocks: dict[str, tuple[int, int]] = {}  # target and binding, by name in lower case
         self.sampler = self.image = ""  # their names; each is at unit 0
         self.arguments: dict[str, Argument] = {}  # those that the compiler has kept
+        start = thread_time()  # which leaves out waits for the GIL
         self._shader = api.made(gl.CreateShader(api.COMPUTE_SHADER), "building a program")
         self.name = gl.CreateProgram()
-        if not elsewhere:
-            self._compile()
-
-    def _compile(self) -> None:
-        gl, start = self._gl, thread_time()  # which leaves out waits for the GIL
-        gl.ShaderSource(self._shader, 1, ctypes.byref(ctypes.c_char_p(self.source.encode())), None)
+        gl.ShaderSource(self._shader, 1, ctypes.byref(ctypes.c_char_p(source.encode())), None)
         gl.CompileShader(self._shader)
         gl.AttachShader(self.name, self._shader)
         gl.LinkProgram(self.name)
-        gl.has_compiled |= thread_time() - start > _COMPILING_SECONDS
-        if gl.offers_compiler_threads and gl.has_compiled:
+        if gl.offers_compiler_threads and thread_time() - start > _COMPILING_SECONDS:
             gl.MaxShaderCompilerThreadsARB(0xFFFFFFFF)  # as many as the driver likes
             gl.offers_compiler_threads = False
-
-    def _load(self, elsewhere: Future[bytes | None]) -> bool:
-        """Take the other process's binary, unless it has not begun, or the driver refuses that."""
-        linked = ctypes.c_int()
-        if not elsewhere.cancel() and (binary := elsewhere.result()):
-            kind, code = int.from_bytes(binary[:4]), binary[4:]
-            self._gl.ProgramBinary(self.name, kind, code, len(code))
-            self._gl.GetProgramiv(self.name, api.LINK_STATUS, ctypes.byref(linked))
-        return bool(linked.value)
-
-    def binary(self) -> bytes | None:
-        """Return the finished program's format and binary, if the driver has such a form."""
-        size, kind = ctypes.c_int(), ctypes.c_uint()
-        self._gl.GetProgramiv(self.name, api.PROGRAM_BINARY_LENGTH, ctypes.byref(size))
-        if not size.value:
-            return None
-        data = ctypes.create_string_buffer(size.value)
-        self._gl.GetProgramBinary(self.name, size, None, ctypes.byref(kind), data)
-        return kind.value.to_bytes(4) + data.raw
 
     def finish(self) -> None:
         """Wait for the build, and look up the program's blocks and uniforms."""
         gl, shader = self._gl, self._shader
         try:
-            if not (self._elsewhere and self._load(self._elsewhere)):
-                if self._elsewhere:
-                    self._compile()
-                self._require(shader, gl.GetShaderiv, api.COMPILE_STATUS, gl.GetShaderInfoLog)
-                self._require(self.name, gl.GetProgramiv, api.LINK_STATUS, gl.GetProgramInfoLog)
+            self._require(shader, gl.GetShaderiv, api.COMPILE_STATUS, gl.GetShaderInfoLog)
+            self._require(self.name, gl.GetProgramiv, api.LINK_STATUS, gl.GetProgramInfoLog)
         except ShaderError:
             gl.DeleteProgram(self.name)
             raise

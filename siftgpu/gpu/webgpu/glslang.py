@@ -5,14 +5,18 @@ wgpu's own reader of GLSL takes almost none of our programs.
 
 from __future__ import annotations
 
+import hashlib
+import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from siftgpu.errors import DeviceError, ShaderError
-from siftgpu.gpu import disk_cache
+from siftgpu.errors import DeviceError, FileError, ShaderError
+from siftgpu.host.files import atomic_write, make_folder
 
 _FLAGS = (
     *("-V", "-S", "comp", "--quiet"),
@@ -22,6 +26,7 @@ _FLAGS = (
     *("--shift-UBO-binding", "16", "--shift-texture-binding", "20"),
     *("--shift-sampler-binding", "24", "--shift-image-binding", "28"),
 )
+_DIGEST_BYTES = 32  # a cached file begins with the hash of the rest
 
 
 def program() -> str:
@@ -34,11 +39,27 @@ def program() -> str:
     )
 
 
+def cache_folder() -> Path:
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual), "siftgpu")  # noqa: PTH111
+
+
 def compiled(source: str) -> bytes:
-    """Return a program's SPIR-V, or raise a `ShaderError` with the compiler's log."""
-    path = disk_cache.path_for((_FLAGS, source), ".spv")
-    if not (code := disk_cache.read(path)):
-        disk_cache.write(path, code := _compile(source))
+    """Return a program's SPIR-V, or raise a `ShaderError` with the compiler's log.
+
+    A cache that is damaged or cannot be written only costs the time to compile again.
+    """
+    key = hashlib.sha256(repr((_FLAGS, source)).encode()).hexdigest()
+    path = cache_folder() / f"{key[:32]}.spv"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
+            return stored[_DIGEST_BYTES:]
+    code = _compile(source)
+    with suppress(FileError):
+        make_folder(path.parent)
+        with atomic_write(path) as stream:
+            stream.write(hashlib.sha256(code).digest() + code)
     return code
 
 
