@@ -41,8 +41,6 @@ class Sender:
     def will_use(self, used: set[Resource], written: Extents) -> None:
         self._used |= used
         widen(self._written, written)
-        for buffer in written:
-            buffer.copy = None
 
     def send_users_of(self, resource: Resource) -> None:
         """Prepare for the host to write, read or destroy something, which overtakes unsent work."""
