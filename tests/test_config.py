@@ -11,7 +11,7 @@ from siftgpu import Sift
 from siftgpu.config import PRESETS, Config, Options, Tuning, as_released, make_config
 from siftgpu.host.options import declared
 from tests.support import DATA, SAMPLES
-from tests.support.compare import ARRAYS, assert_same, cosines
+from tests.support.compare import ARRAYS, assert_as_released, assert_same
 from tests.support.scenes import photo
 
 
@@ -45,8 +45,7 @@ def test_the_released_settings_still_give_the_released_features(pickled):
         pickled["features"],
     )
     found = pickled["best"].extract(image)
-    np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.01)  # on any device
-    assert cosines(found.descriptors, expected.descriptors).min() > 0.999
+    assert_as_released(lambda: pickled["best"].extract(image), expected)
     assert_same(Sift(**expected.options).extract(image), found)
 
 

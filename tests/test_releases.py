@@ -16,7 +16,7 @@ import siftgpu
 from siftgpu.config import make_config
 from siftgpu.formats import SUFFIXES
 from tests.support import DATA, SAMPLES
-from tests.support.compare import angle_between, assert_same, cosines
+from tests.support.compare import angle_between, assert_as_released, assert_same
 
 
 def unpickled(name):
@@ -69,11 +69,10 @@ def test_a_pickled_report_gains_the_later_fields():
 
 def test_a_pickled_sift_gives_the_features_that_it_gave(second):
     sample = cv2.imread(str(SAMPLES / "caliterra_a.jpg"), 0)
-    found = second["sift"].extract(cv2.resize(sample, (160, 120), interpolation=cv2.INTER_AREA))
-    expected = second["features"]
+    image = cv2.resize(sample, (160, 120), interpolation=cv2.INTER_AREA)
+    found, expected = second["sift"].extract(image), second["features"]
     assert type(second["sift"]) is siftgpu.Sift and found.options == expected.options
-    np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.01)  # on any device
-    assert cosines(found.descriptors, expected.descriptors).min() > 0.999
+    assert_as_released(lambda: second["sift"].extract(image), expected)
 
 
 @pytest.mark.parametrize("preset", ["classic", "balanced", "fast", "best"])

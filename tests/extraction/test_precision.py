@@ -7,20 +7,10 @@ from siftgpu import Sift
 from siftgpu.config import make_config
 from siftgpu.extraction import prepared
 from siftgpu.extraction.plan import Density, PassPlan
-from tests.support.compare import assert_same, cosines, levels_of, nearest
+from tests.support.compare import assert_same, cosines, in_floats, levels_of, nearest
 from tests.support.scenes import clouds, photo
 
 STEP = 1 / 65535
-
-
-@pytest.fixture
-def in_floats(monkeypatch):
-    def run(work):
-        with monkeypatch.context() as patch:
-            patch.setattr(prepared.PreparedImage, "level_bytes", 4)
-            return work()
-
-    return run
 
 
 def plan_of(image, preset="balanced", **options):
@@ -57,7 +47,7 @@ def test_values_beyond_white_are_not_clipped_after_an_image_that_had_none():
     assert_same(sift.extract(image), plain)
 
 
-def test_the_levels_that_the_edge_test_reads_are_finer_than_16_bits(in_floats):
+def test_the_levels_that_the_edge_test_reads_are_finer_than_16_bits():
     (found, *_), config = levels_of(photo(121, 93))
     (expected, *_), _ = in_floats(lambda: levels_of(photo(121, 93)))
     error = (found - expected).std(axis=(1, 2)) / STEP
@@ -66,7 +56,7 @@ def test_the_levels_that_the_edge_test_reads_are_finer_than_16_bits(in_floats):
 
 
 @pytest.mark.parametrize("preset", ["classic", "balanced"])
-def test_features_differ_from_those_of_floats_by_rounding(preset, in_floats):
+def test_features_differ_from_those_of_floats_by_rounding(preset):
     sift = Sift(preset)
     found, expected = sift.extract(photo()), in_floats(lambda: sift.extract(photo()))
     rows, distances = nearest(expected.keypoints, found.keypoints)

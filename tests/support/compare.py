@@ -1,10 +1,12 @@
 """Ways to compare features."""
 
+from unittest.mock import patch
+
 import numpy as np
 
 from siftgpu.config import make_config
 from siftgpu.extraction.extractor import scale_space
-from siftgpu.extraction.prepared import prepare
+from siftgpu.extraction.prepared import PreparedImage, prepare
 from siftgpu.gpu.discovery import open_device
 
 ARRAYS = "keypoints", "descriptors", "response", "sign", "affine"
@@ -20,6 +22,22 @@ def levels_of(image, preset="classic", **options):
     """The device's Gaussian levels and the options, for a reference of a later stage."""
     config = make_config(preset, **options)
     return scale_space(open_device(None), prepare(config, image)), config
+
+
+def in_floats(work):
+    """Do some work with a scale space of floats, as versions before 0.3.0 had."""
+    with patch.object(PreparedImage, "level_bytes", 4):
+        return work()
+
+
+def assert_as_released(extract, expected):
+    """In floats all features come again, on any device. In 16 bits a few may differ."""
+    found = in_floats(extract)
+    np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.01)
+    assert cosines(found.descriptors, expected.descriptors).min() > 0.999
+    rows, distances = nearest(expected.keypoints, (found := extract()).keypoints)
+    alike = cosines(found.descriptors[rows], expected.descriptors) > 0.999
+    assert len(found) == len(expected) and np.mean(alike & (distances < 0.05)) > 0.9
 
 
 def nearest(points, others):
