@@ -1,6 +1,7 @@
 """`siftgpu-colmap`, with a mock of the real program; test_colmap_program.py has the real one."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -20,6 +21,9 @@ EXTRACT = "feature_extractor --database_path db --image_path images"
 @pytest.fixture
 def colmap(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
+    Path("bin").mkdir()
+    for program in filter(None, map(shutil.which, ("glslang", "glslangValidator"))):  # for WebGPU
+        Path("bin", Path(program).name).symlink_to(program)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.delenv("SIFTGPU_COLMAP", raising=False)
     strip(Path("images"), 4)
