@@ -48,12 +48,13 @@ class PreparedImage(NamedTuple):
     def level_bytes(self) -> int:
         """The size of a sample of the scale space: 2 where a 16-bit fraction will do, or else 4.
 
-        That halves the memory and its traffic. Half floats would be too coarse.
+        That halves the memory and its traffic. Half floats would be too coarse. Revision 1 keeps
+        floats: 0.1.0's photos are extracted again once copied, and other bytes would undo pairs.
         """
         config, image = self.config, self.image
         least_response = config.peak_threshold * (0.1 if config.darkness_adaptivity else 1)
         coarse = least_response >= _LEAST_16_BIT_RESPONSE and config.levels <= _MOST_16_BIT_LEVELS
-        return 2 if coarse and image.is_bounded else 4
+        return 2 if coarse and config.revision > 1 and image.is_bounded else 4
 
     def for_device(self, device: Device, *, on_device: bool) -> PreparedImage:
         """Decide whether the pixels and the results stay on the GPU or go through the host.

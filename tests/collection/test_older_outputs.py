@@ -23,7 +23,8 @@ from siftgpu.collection.outputs import folder
 from siftgpu.collection.resume import settings, stamps
 from tests.support import DATA
 from tests.support.commands import run
-from tests.support.photosets import photo, query, rows, strip
+from tests.support.compare import in_floats
+from tests.support.photosets import OPTIONS, photo, query, rows, strip
 
 
 def results(path):
@@ -56,6 +57,15 @@ def test_retrieval_covers_stored_images_and_ignores_earlier_words(name, tmp_path
     job, output = (siftgpu.to_hloc, tmp_path) if "hloc" in name else (siftgpu.to_colmap, database)
     assert job(images, output, pairs="retrieval", neighbours=1).matched
     assert query(database, "SELECT count(*) FROM siftgpu_signatures") == [(4,)]
+
+
+def test_copied_photos_of_version_0_1_keep_their_features_and_pairs(tmp_path):
+    images, database = strip(tmp_path / "images", 2), tmp_path / "db"
+    in_floats(lambda: siftgpu.to_colmap(images, database, revision=1, **OPTIONS))
+    query(database, "UPDATE siftgpu_images SET stamp = 'a hash of the files before the copy'")
+    before = results(database)
+    report = siftgpu.to_colmap(images, database)
+    assert (report.extracted, report.matched, results(database)) == (2, 0, before)
 
 
 def unpack(version, tmp_path, monkeypatch):
