@@ -11,6 +11,7 @@ from siftgpu.collection.outputs.database import JobDatabase
 from siftgpu.collection.pairs import bridges
 from siftgpu.collection.report import Report, warn
 from siftgpu.collection.sources import some_of
+from siftgpu.matching import screening
 
 if TYPE_CHECKING:
     from siftgpu.collection.outputs.colmap.database import ColmapDatabase
@@ -80,7 +81,10 @@ def report_pieces(
         f"; {report.uncompared} of the {between} pairs that could join them were never compared, "
         f"so try --pairs {further}"
     ) * bool(report.uncompared)
-    untried += f"; {report.skipped} pairs were skipped, so try --exact" * bool(report.skipped)
+    if report.skipped:
+        untried += f"; {report.skipped} pairs were skipped, so try --exact"
+    elif not report.exact and report.matched < report.pairs and _has_screened_pairs(database):
+        untried += "; an earlier run may have skipped pairs, so try --exact"
     if report.unmatched:
         warn(
             f"these photos matched no other: {some_of(report.unmatched)}"
@@ -93,6 +97,11 @@ def report_pieces(
             f"the photos form {len(told)} groups {apart}, and will give as many models: "
             f"{some_of(told, 5)}{untried}"
         )
+
+
+def _has_screened_pairs(database: JobDatabase) -> bool:
+    query = "SELECT count(*) > 1 FROM keypoints JOIN siftgpu_responses USING (image_id) "
+    return bool(database.tables.value(query + "WHERE rows >= ?", screening.LEAST_FEATURES))
 
 
 def report_spheres(

@@ -66,6 +66,8 @@ def test_skipped_pairs_are_reported_and_one_flag_matches_them(images, tmp_path, 
     assert "3 pairs were skipped, since" in result.out
     assert "other.png; 3 pairs were skipped, so try --exact" in result.errors[0]
     assert named_pairs(database, "config = 0") == {(f"{n}.png", "other.png") for n in range(3)}
+    again = run(capsys, "colmap", images, database)
+    assert "other.png; an earlier run may have skipped pairs, so try --exact" in again.errors[0]
     verified = named_pairs(database, "rows")
     report = run(capsys, "colmap", images, database, "--exact", "--json").json
     assert [report[key] for key in ("exact", "matched", "skipped", "verified")] == [True, 6, 0, 3]
