@@ -86,6 +86,8 @@ def _serve(command: str, options: dict[str, str]) -> int:
         report = Job(database.parent, keywords, watcher=WATCHER).match_colmap(database)
     for line in summary_lines(report, database):
         terminal.say(line)
+    if report.skipped:
+        terminal.say("in this program, --exact is --SiftMatching.cpu_brute_force_matcher 1")
     return 0 if report.images else 1  # as in COLMAP, a bad photo is no failure
 
 

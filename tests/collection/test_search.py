@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import siftgpu
+from siftgpu.cli import colmap_main
 from siftgpu.collection.executors.worker import Worker
 from siftgpu.collection.outputs.database import VERSION
 from siftgpu.collection.pair_options import PairOptions
@@ -72,6 +73,16 @@ def test_skipped_pairs_are_reported_and_one_flag_matches_them(images, tmp_path, 
     report = run(capsys, "colmap", images, database, "--exact", "--json").json
     assert [report[key] for key in ("exact", "matched", "skipped", "verified")] == [True, 6, 0, 3]
     assert (named_pairs(database, "rows"), named_pairs(database, "config = 0")) == (verified, set())
+
+
+@pytest.mark.usefixtures("screened")
+def test_the_stand_in_names_its_own_option_for_skipped_pairs(images, tmp_path, capsys):
+    database = tmp_path / "db"
+    siftgpu.to_colmap(images, database, pairs="none", **OPTIONS)
+    command = ["exhaustive_matcher", "--database_path", str(database)]
+    assert colmap_main(command) == 0 and len(named_pairs(database, "config = 0")) == 3
+    advice = capsys.readouterr().out.split("--exact is ")[1].split()
+    assert colmap_main([*command, *advice]) == 0 and not named_pairs(database, "config = 0")
 
 
 @pytest.mark.usefixtures("screened")
