@@ -188,7 +188,7 @@ def _failures(start: str = "") -> str:
 
 
 def _no_webgpu() -> DeviceError:
-    advice = ". It needs libvulkan1 and a Vulkan driver" * (sys.platform == "linux")
+    advice = ". WebGPU also needs libvulkan1 and a Vulkan driver" * (sys.platform == "linux")
     return DeviceError(f"no WebGPU device was found. Tried {_failures('WebGPU')}{advice}")
 
 
