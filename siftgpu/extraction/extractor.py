@@ -14,7 +14,7 @@ from siftgpu.config import Config
 from siftgpu.cuda import CudaArray
 from siftgpu.errors import OutOfMemoryError
 from siftgpu.extraction.given_keypoints import GivenKeypoints, checked_keypoints
-from siftgpu.extraction.passes import FeatureArrays, HostFeatures
+from siftgpu.extraction.passes import FeatureArrays, HostFeatures, with_signs
 from siftgpu.extraction.pipeline import Pipeline
 from siftgpu.extraction.plan import usual_shortlist
 from siftgpu.extraction.prepared import PreparedImage
@@ -88,24 +88,22 @@ def features_of(
     device: Device, prepared: PreparedImage, found: HostFeatures, tiles: int = 1
 ) -> Features:
     """Return the public result, in the pixels of the full-size image."""
-    config, image = prepared.config, prepared.image
-    keypoints, frames, response, sign = found.keypoints, found.frames, found.response, found.sign
+    config, image, found = prepared.config, prepared.image, with_signs(found)
+    keypoints, frames = found.keypoints, found.frames
+    assert found.sign is not None
     if image.size != prepared.full_size:
         zoom = np.sqrt(np.prod(prepared.enlarge))
         keypoints[:, :2] = (keypoints[:, :2] + 0.5) * prepared.enlarge - 0.5
         keypoints[:, 2] *= zoom
         if frames is not None:
             frames *= zoom
-    if sign is None:  # np.sign takes several times as long
-        sign = (response > 0).view(np.int8) - (response < 0).view(np.int8)
-        response = np.abs(response)
     # Beyond the usual shortlist, only the count of keypoints is the same in every pass and tile.
     before_cap = found.detected if found.detected > usual_shortlist(config) else found.uncapped
     features = Features(
         keypoints,
         found.descriptors,
-        response=response,
-        sign=sign,
+        response=found.response,
+        sign=found.sign,
         affine=frames,
         image_size=prepared.full_size,
         normalization=config.normalization,

@@ -56,11 +56,20 @@ class FeatureArrays(NamedTuple, Generic[Array]):
     uncapped: int = 0  # features before the cap, of the keypoints that got angles
     detected: int = 0  # keypoints that the shortlist was drawn from, if there was one
     fell_back: bool = False
-    sign: Array | None = None  # only CUDA takes it out of the response
+    sign: Array | None = None  # None while it is still in the response
 
 
 DeviceFeatures: TypeAlias = FeatureArrays[DeviceArray]
 HostFeatures: TypeAlias = FeatureArrays[NDArray[Any]]
+
+
+def with_signs(found: HostFeatures) -> HostFeatures:
+    """Take the signs out of the responses, unless that has been done."""
+    if found.sign is not None:
+        return found
+    response = found.response  # np.sign takes several times as long
+    sign = (response > 0).view(np.int8) - (response < 0).view(np.int8)
+    return found._replace(response=np.abs(response), sign=sign)
 
 
 def download(found: DeviceFeatures) -> HostFeatures:

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from siftgpu.config import Config
 from siftgpu.errors import OutOfMemoryError, ShaderError, SiftError
 from siftgpu.extraction.extractor import extract, features_of
-from siftgpu.extraction.passes import HostFeatures, PassInput, download
+from siftgpu.extraction.passes import HostFeatures, PassInput, download, with_signs
 from siftgpu.extraction.pipeline import Pass, Pipeline
 from siftgpu.extraction.prepared import PreparedImage
 from siftgpu.extraction.reading import Input, read_ahead
@@ -63,6 +63,10 @@ class BatchTask:
             with closing(running):
                 with suppress(OutOfMemoryError):
                     found = [each and download(each) for each in running.results()]
+                # Each NumPy call gives up the GIL. Here that would mean queueing behind decoders,
+                # and on the caller's thread passing it to and fro with this one.
+                if not self._images[0].from_file:
+                    found = [each and with_signs(each) for each in found]
                 for number, each in enumerate(self._images):
                     if found[number] is None:
                         self._images[number] = each._replace(
