@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.typing import DTypeLike, NDArray
 
@@ -84,9 +85,24 @@ class Range(NamedTuple):
 class Texture(Resource):
     """Layers of pixels, which programs read and write as floats."""
 
-    shape: tuple[int, int, int]  # width, height and layers
-    sample_bytes: int  # 4 for float32, or 2 for 0..1 in steps of 1/65535
+    def __init__(
+        self,
+        device: Device,
+        shape: tuple[int, int, int],
+        sample_bytes: int,
+        viewed: tuple[Self, int] | None = None,
+    ) -> None:
+        """With `viewed`, this is a view of another texture from one of its layers on."""
+        self._device = device
+        self._viewed: tuple[Self, int] | None = viewed
+        self.shape = shape  # width, height and layers
+        self.sample_bytes = sample_bytes  # 4 for float32, or 2 for 0..1 in steps of 1/65535
+        self._views: dict[tuple[int, int], Self] = {}
+        super().__init__(device, 0 if viewed else sample_bytes * math.prod(shape))
 
-    @abstractmethod
-    def layers(self, first: int, count: int) -> Texture:
+    def layers(self, first: int, count: int) -> Self:
         """Return a view of some layers, for sampling. It is destroyed with this texture."""
+        if (first, count) not in self._views:
+            shape, viewed = (*self.shape[:2], count), (self, first)
+            self._views[first, count] = type(self)(self._device, shape, self.sample_bytes, viewed)
+        return self._views[first, count]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -112,39 +111,28 @@ class ImportedBuffer(GlBuffer):
 
 
 class GlTexture(Texture):
-    """A 2D array texture or, with `viewed`, a view of another from one of its layers on."""
+    """A 2D array texture, or a view of one."""
 
+    _device: GlDevice
+    _views: dict[tuple[int, int], GlTexture]
     name = 0
 
-    def __init__(
-        self,
-        device: GlDevice,
-        shape: tuple[int, int, int],
-        sample_bytes: int,
-        viewed: tuple[int, int] | None = None,
-    ) -> None:
-        self._device, self.gl, self.shape, self._viewed = device, device.gl, shape, viewed
-        self.sample_bytes, self.format = sample_bytes, api.R16 if sample_bytes == 2 else api.R32F
-        self._views: dict[tuple[int, int], GlTexture] = {}
-        super().__init__(device, 0 if viewed else sample_bytes * math.prod(shape))
+    @property
+    def format(self) -> int:
+        return api.R16 if self.sample_bytes == 2 else api.R32F
 
     def allocate(self, doing: str) -> None:
-        gl, target = self.gl, api.TEXTURE_2D_ARRAY
+        self.gl = gl = self._device.gl
+        target = api.TEXTURE_2D_ARRAY
         self.name = _new_name(gl.GenTextures, doing)
         if self._viewed:
             whole, first = self._viewed
-            gl.TextureView(self.name, target, whole, self.format, 0, 1, first, self.shape[2])
+            gl.TextureView(self.name, target, whole.name, self.format, 0, 1, first, self.shape[2])
         gl.BindTexture(target, self.name)
         gl.TexParameteri(target, api.TEXTURE_MIN_FILTER, api.NEAREST)
         gl.TexParameteri(target, api.TEXTURE_MAG_FILTER, api.NEAREST)
         if not self._viewed:
             gl.TexStorage3D(target, 1, self.format, *self.shape)
-
-    def layers(self, first: int, count: int) -> GlTexture:
-        if (first, count) not in self._views:
-            shape, viewed = (*self.shape[:2], count), (self.name, first)
-            self._views[first, count] = GlTexture(self._device, shape, self.sample_bytes, viewed)
-        return self._views[first, count]
 
     def destroy(self) -> None:
         for texture in (*self._views.values(), self):

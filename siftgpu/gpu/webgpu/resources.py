@@ -74,28 +74,18 @@ class WebGpuBuffer(Buffer):
 
 
 class WebGpuTexture(Texture):
-    """A 2D array texture or, with `viewed`, a view of another from one of its layers on."""
+    """A 2D array texture, or a view of one."""
 
+    _device: WebGpuDevice
     raw: wgpu.GPUTexture | None = None
     view: wgpu.GPUTextureView
-
-    def __init__(
-        self,
-        device: WebGpuDevice,
-        shape: tuple[int, int, int],
-        sample_bytes: int,
-        viewed: tuple[WebGpuTexture, int] | None = None,
-    ) -> None:
-        self._device, self._sender = device, device.sender
-        self.shape, self.sample_bytes, self._viewed = shape, sample_bytes, viewed
-        self._views: dict[tuple[int, int], WebGpuTexture] = {}
-        super().__init__(device, 0 if viewed else sample_bytes * math.prod(shape))
 
     @property
     def whole(self) -> WebGpuTexture:
         return self._viewed[0] if self._viewed else self
 
     def allocate(self, doing: str) -> None:
+        self._sender = self._device.sender
         with translated(doing):
             whole, first = self._viewed or (None, 0)
             self.raw = whole.raw if whole else self._new()
@@ -108,14 +98,6 @@ class WebGpuTexture(Texture):
         usage = wgpu.TextureUsage.TEXTURE_BINDING | wgpu.TextureUsage.STORAGE_BINDING
         kind = "r16uint" if self.sample_bytes == 2 else "r32float"
         return self._device.raw.create_texture(size=self.shape, format=kind, usage=usage)
-
-    def layers(self, first: int, count: int) -> WebGpuTexture:
-        if (first, count) not in self._views:
-            shape = *self.shape[:2], count
-            self._views[first, count] = WebGpuTexture(
-                self._device, shape, self.sample_bytes, (self, first)
-            )
-        return self._views[first, count]
 
     def destroy(self) -> None:
         if self.raw and not self._viewed:
