@@ -13,7 +13,7 @@ from siftgpu.gpu.memory import Scratch
 from siftgpu.gpu.shaders import Kernel
 from siftgpu.gpu.storage import Range
 from siftgpu.matching.bundles import covering, may_join, most_members, upload_tables
-from siftgpu.matching.sets import TILE, TILE_BYTES, Comparison, DeviceDescriptors, Run, bands
+from siftgpu.matching.sets import TILE, Comparison, DeviceDescriptors, Run, bands
 
 # Tiles along each side of one dispatch. 128 take an H100 2 ms, so a GPU a hundred times slower
 # stays well within a display driver's two seconds. A CPU should see Ctrl-C as soon.
@@ -50,12 +50,11 @@ def patches(
     """Yield a pair's patches row by row, from left to right, but for those of opposite signs."""
     a, b, most = pair.first.tiles, pair.second.tiles, band(commands)
     for rows in bands(pair.first.runs, most):
-        first = Range(a.buffer, a.offset + rows.tile * TILE_BYTES, rows.tiles * TILE_BYTES)
+        first = part_of(a, rows, 1)
         for columns in bands(pair.second.runs, most):
             if rows.meets(columns):
-                start, size = b.offset + columns.tile * TILE_BYTES, columns.tiles * TILE_BYTES
                 corner = top + rows.tile * TILE, left + columns.tile * TILE
-                yield Patch(pair, rows, columns, first, Range(b.buffer, start, size), *corner)
+                yield Patch(pair, rows, columns, first, part_of(b, columns, 1), *corner)
 
 
 @cache
