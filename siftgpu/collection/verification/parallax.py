@@ -67,15 +67,9 @@ def motion(
     turned = fx * _error_of_rotation(p, q, scales)
     if turned > _TOLERANCE * max(b.size):
         return "moved"
-    if fx * _limit(np.linalg.norm(p - q, axis=1)) < _STAYED:
+    if fx * np.quantile(np.linalg.norm(p - q, axis=1), _SHARE) < _STAYED:
         return "stayed"
     return "turned" if 2 * turned < fx * _error_of_similarity(p, q) else "unclear"
-
-
-def _limit(errors: Doubles) -> Doubles:
-    """Give the quantile `_SHARE` along the last axis. NumPy's own takes long to load."""
-    ordered, (below, part) = np.sort(errors), divmod(_SHARE * (errors.shape[-1] - 1), 1)
-    return np.asarray((1 - part) * ordered[..., int(below)] + part * ordered[..., int(below) + 1])
 
 
 def _error_of_rotation(p: Doubles, q: Doubles, scales: Doubles) -> float:
@@ -89,7 +83,7 @@ def _error_of_rotation(p: Doubles, q: Doubles, scales: Doubles) -> float:
     for _ in range(2):  # the second time without the worst points
         u, _, vt = np.linalg.svd((first * kept).swapaxes(1, 2) @ second)
         errors = np.linalg.norm(first @ u @ vt - second, axis=2, keepdims=True) * depths
-        limits = _limit(errors[..., 0])[:, None, None]
+        limits = np.quantile(errors, _SHARE, axis=1, keepdims=True)
         kept = errors <= limits
     return float(limits.min())
 
@@ -100,6 +94,6 @@ def _error_of_similarity(p: Doubles, q: Doubles) -> float:
     kept = np.ones(len(p), bool)
     for _ in range(2):
         errors = np.abs(terms @ np.linalg.lstsq(terms[kept], target[kept], None)[0] - target)
-        limit = _limit(errors)
+        limit = np.quantile(errors, _SHARE)
         kept = errors <= limit
     return float(limit)
