@@ -21,25 +21,30 @@ uniform uint min_matches;
 const float WIDEST_PLACE = 0.03;  // in mean distances, however large max_error is
 const float CROWD = 2.0;          // the most that the probes in one cell count for together
 const uint CELLS = 2048u;
+const float LARGEST = 3e38;
 
 shared vec4 values[256];
-shared float medians[4];
 shared uint probes_in[2u * CELLS];  // for each image, by the hash of a cell of a grid
 
 // The median of each component over the first `count` threads. Every thread gets it.
+// Batcher's bitonic network sorts all four components at once, in 36 steps.
 vec4 median_over_group(vec4 value, uint count) {
     uint thread = gl_LocalInvocationIndex;
+    if (thread >= count) value = vec4(LARGEST);
     barrier();
     values[thread] = value;
-    if (thread < 4u) medians[thread] = 0.0;
+    for (uint run = 2u; run <= 256u; run *= 2u) {
+        for (uint gap = run / 2u; gap > 0u; gap /= 2u) {
+            barrier();
+            vec4 other = values[thread ^ gap];
+            bool takes_less = ((thread & gap) == 0u) == ((thread & run) == 0u);
+            value = takes_less ? min(value, other) : max(value, other);
+            barrier();
+            values[thread] = value;
+        }
+    }
     barrier();
-    uvec4 rank = uvec4(0);
-    for (uint i = 0u; i < count; ++i)
-        rank += i < thread ? uvec4(lessThanEqual(values[i], value)) : uvec4(lessThan(values[i], value));
-    for (int k = 0; k < 4; ++k)
-        if (thread < count && rank[k] == count / 2u) medians[k] = value[k];
-    barrier();
-    return vec4(medians[0], medians[1], medians[2], medians[3]);
+    return count > 0u ? values[count / 2u] : vec4(0);
 }
 
 vec4 lengths(vec4 points) {
