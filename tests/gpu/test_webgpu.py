@@ -122,6 +122,21 @@ def test_without_wgpu_the_error_names_the_extra(new_finder, monkeypatch):
         siftgpu.match(ROWS, ROWS, device="webgpu")
 
 
+@pytest.mark.parametrize(
+    "damage", ["sys.modules['cffi'] = None", "os.environ['WGPU_LIB_PATH'] = 'no such library'"]
+)
+def test_a_damaged_wgpu_is_one_more_way_that_failed(damage):
+    said = run_python(f"""
+        import os, sys, siftgpu
+        {damage}
+        try:
+            siftgpu.extract([[0]], device="webgpu")
+        except siftgpu.SiftError as error:
+            print(error)
+    """)
+    assert "WebGPU: wgpu cannot be loaded" in said
+
+
 def test_a_program_is_compiled_once_unless_its_file_is_damaged(monkeypatch, tmp_path):
     runs, run = [], glslang.subprocess.run
     monkeypatch.setattr(glslang.subprocess, "run", lambda *a, **k: runs.append(a) or run(*a, **k))

@@ -19,9 +19,11 @@ class Adapter(NamedTuple):
 
 
 def adapters() -> list[Adapter]:
-    """Return the adapters, best first, or raise a `DeviceError` without the extra."""
+    """Return the adapters, best first, or raise a `DeviceError` if wgpu cannot be used."""
     if not find_spec("wgpu"):
         raise DeviceError("the extra is not installed (pip install 'siftgpu[webgpu]')")
-    from siftgpu.gpu.webgpu import listing
-
+    try:
+        from siftgpu.gpu.webgpu import listing
+    except (ImportError, OSError, RuntimeError) as error:  # the last if its library is not found
+        raise DeviceError(f"wgpu cannot be loaded: {error}") from error
     return listing.adapters()
