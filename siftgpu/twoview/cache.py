@@ -54,7 +54,7 @@ class DescriptorCache:
         """Allocate storage for the `new` sets, and return all that are `wanted` on the device."""
         if self._queue.lost:
             self._queue, self.bytes_held = self._device.queue, 0
-            self._pages, self._page_of = OrderedDict(), {}
+            self._pages, self._page_of, self._bytes_of = OrderedDict(), {}, {}
         if any(key not in new and key not in self._page_of for key in wanted):
             raise ContextLostError("the GPU lost its descriptors; the next call starts afresh")
         used = {id(self._page_of[key]): None for key in wanted if key not in new}
@@ -67,8 +67,8 @@ class DescriptorCache:
         for page in self._allocate(new):
             self._pages[id(page)] = page
             self._page_of |= dict.fromkeys(page.sets, page)
+            self._bytes_of |= {key: new[key].device_bytes for key in page.sets}
             self.bytes_held += page.nbytes
-        self._bytes_of |= {key: each.device_bytes for key, each in new.items()}
         self._wanted_bytes = sum(map(self._bytes_of.__getitem__, wanted))
         return {key: self._page_of[key].sets[key] for key in wanted}
 
@@ -94,7 +94,7 @@ class DescriptorCache:
     def _drop_oldest(self) -> None:
         page = self._pages.popitem(last=False)[1]
         for key in page.sets:
-            del self._page_of[key]
+            del self._page_of[key], self._bytes_of[key]
         self.bytes_held -= page.nbytes
         page.close()
 

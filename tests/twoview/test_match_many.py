@@ -97,6 +97,7 @@ def test_the_cache_stays_within_its_size_though_each_batch_uses_all_its_buffers(
             for _, outcome in matcher.match(((p, Request(*p)) for p in pairs), Rules()):
                 assert_right(outcome.matches, small, small)
             assert matcher._cache.bytes_held <= size
+        assert len(matcher._cache._bytes_of) < 76  # the dropped images are forgotten
 
 
 @pytest.mark.parametrize("batch", [2], indirect=True)
