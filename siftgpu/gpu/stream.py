@@ -64,16 +64,20 @@ class _Running(Generic[T]):
         self._task.await_upload(self._submitting)
 
     def result(self) -> T:
+        if self._outcome is None:
+            self._await_outcome()
+        if isinstance(self._outcome, SiftError):
+            raise self._outcome
+        assert self._outcome
+        return self._outcome[0]
+
+    def _await_outcome(self) -> None:
         self._submitting.result()
         if self._collecting:
             with suppress(SiftError):  # the next task raises it in its turn
                 self._collecting.result()
         if self._outcome is None:
             self._task.device.post(self._collect).result()
-        if isinstance(self._outcome, SiftError):
-            raise self._outcome
-        assert self._outcome
-        return self._outcome[0]
 
     def abandon(self) -> None:
         """Have the task stopped and discarded, without waiting."""

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _LEAST_SHARED = 400_000  # bytes; one core copies fewer before the others have woken
-_MOST_LOCKED = 2_000_000  # bytes; copying fewer is quicker than getting the GIL back
+# Copying fewer bytes than these is quicker than getting the GIL back: among busy threads, and else.
+_MOST_LOCKED_IF_BUSY, _MOST_LOCKED = 2_000_000, 200_000
 
 _busy_threads: set[int] = set()
 
@@ -30,15 +31,14 @@ def busy() -> Iterator[None]:
 
 
 def copied(source: NDArray[Any]) -> NDArray[Any]:
-    if source.nbytes < _LEAST_SHARED and not _busy_threads:
-        return source.copy()
     return copy(np.empty(source.shape, source.dtype), source)
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
     """Fill a contiguous array from one of the same shape and type, and return it."""
-    if _busy_threads and source.flags.c_contiguous and 0 < source.nbytes < _MOST_LOCKED:
-        target.data.cast("B")[:] = source.data.cast("B")  # NumPy would release the GIL
+    most_locked = _MOST_LOCKED_IF_BUSY if _busy_threads else _MOST_LOCKED
+    if source.flags.c_contiguous and 0 < source.nbytes < most_locked:
+        _bytes(target)[:] = _bytes(source)  # NumPy would release the GIL
     elif _busy_threads or source.nbytes < _LEAST_SHARED or not source[:1].flags.c_contiguous:
         target[...] = source
     else:
@@ -49,6 +49,10 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
         # `benchmarks/hosts.py --part copies` measures what this saves.
         cv2.threshold(_byte_rows(source), 0, 0, cv2.THRESH_TOZERO, _byte_rows(target))
     return target
+
+
+def _bytes(array: NDArray[Any]) -> memoryview:
+    return np.frombuffer(array, np.uint8).data
 
 
 def _byte_rows(array: NDArray[Any]) -> NDArray[Any]:
