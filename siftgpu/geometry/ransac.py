@@ -30,6 +30,7 @@ from siftgpu.gpu.memory import Scratch
 from siftgpu.gpu.shaders import Kernel, constant, record
 
 PREPARE = Kernel.of("geometry_prepare")
+_UPLOAD, _MOST_UPLOAD_GROUPS = Kernel.of("geometry_upload"), 256
 _RECORDS = "geometry.glsl"
 _EVIDENCE = "inliers", "places", "chance_hits", "minor_variance"
 _GROUP = 64  # hypotheses
@@ -138,6 +139,18 @@ def _pose(estimate: Any) -> tuple[Doubles, Doubles, float, float]:
     translation = estimate["translation"].astype(float)
     translation /= np.sqrt(translation @ translation)
     return rotation, translation, float(estimate["focal"]), float(estimate["focal_uncertainty"])
+
+
+def record_upload(
+    commands: Commands, scratch: Scratch, spans: DeviceArray, given: DeviceArray
+) -> DeviceArray:
+    """Record the copy of correspondences from a host buffer, and return the array that has them."""
+    rows = scratch.array("correspondences", given.shape, given.dtype)
+    groups = min(-(-len(given) // (256 * len(spans))), _MOST_UPLOAD_GROUPS), len(spans)
+    commands.stage("upload")
+    commands.dispatch(_UPLOAD, groups, then=BUFFERS, spans=spans, given=given, correspondences=rows)
+    commands.flush(optional=True)
+    return rows
 
 
 def record_search(

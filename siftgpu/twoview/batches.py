@@ -14,7 +14,7 @@ from siftgpu import cuda
 from siftgpu.errors import ArgumentError
 from siftgpu.features import Matches
 from siftgpu.geometry.models import Criteria, Findings, Problem
-from siftgpu.geometry.ransac import Estimates, record_search
+from siftgpu.geometry.ransac import Estimates, record_search, record_upload
 from siftgpu.gpu.arrays import DeviceArray
 from siftgpu.gpu.commands import BUFFERS, Commands
 from siftgpu.gpu.device import Device
@@ -212,9 +212,10 @@ class VerifyBatch(PairBatch[_VerifyArrays, list[Findings]]):
 
     def record(self, commands: Commands, scratch: Scratch) -> _VerifyArrays:
         spans = scratch.array("spans", (len(self._given), 2), np.uint32, host=True)
-        rows = scratch.array("correspondences", (self._room,), correspondence_record())
+        given = scratch.array("given", (self._room,), correspondence_record(), host=True)
+        rows = record_upload(commands, scratch, spans, given)
         estimates = record_search(commands, scratch, spans, rows, self._models, self._criteria)
-        return _VerifyArrays(spans, rows, estimates)
+        return _VerifyArrays(spans, given, estimates)
 
     def upload(self, arrays: _VerifyArrays, meanwhile: Callable[[], None]) -> None:
         arrays.spans.upload(self._spans)

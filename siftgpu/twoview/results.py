@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -48,7 +49,7 @@ def essential_matrix(fit: Fit) -> Doubles:
 def scaled(model: str, matrix: Doubles) -> Doubles:
     """Scale a map so that its last element is 1, as in OpenCV, and an epipolar matrix to norm 1."""
     last = matrix[2, 2]
-    return matrix / (last if model not in EPIPOLAR and last else np.linalg.norm(matrix))
+    return matrix / (last if model not in EPIPOLAR and last else math.hypot(*matrix.flat))
 
 
 def rows_of(matches: Matches, rows: Any) -> Matches:
@@ -57,7 +58,7 @@ def rows_of(matches: Matches, rows: Any) -> Matches:
     return Matches(pairs.take(rows, axis=0, mode="clip"), distance.take(rows, mode="clip"))
 
 
-def _positions(xy: NDArray[Any], rows: NDArray[np.int32]) -> NDArray[Any]:
+def _positions(xy: NDArray[Any], rows: NDArray[np.intp]) -> NDArray[Any]:
     """Copy the positions in these rows. Each moves as one item, which is several times faster."""
     if xy.strides[1] != xy.itemsize or not len(rows):
         return np.ascontiguousarray(xy[rows])
@@ -78,11 +79,12 @@ def geometry_of(
     a, b = (side.xy if isinstance(side, Features) else side for side in sides)
     size_a, size_b = (side.image_size if isinstance(side, Features) else None for side in sides)
     inliers = rows_of(matches, fit.inliers) if fit else matches[:0]
+    rows = np.ascontiguousarray(inliers.pairs.T, np.intp)
     common: dict[str, Any] = {
         "cameras": cameras,
         "estimator": "opengl",
-        "xy_a": _positions(a, inliers.pairs[:, 0]),
-        "xy_b": _positions(b, inliers.pairs[:, 1]),
+        "xy_a": _positions(a, rows[0]),
+        "xy_b": _positions(b, rows[1]),
         "image_size": size_a,
     }
     if fit is None:

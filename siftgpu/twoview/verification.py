@@ -187,7 +187,7 @@ def _checked_matches(matches: Any, sides: tuple[Side, Side], device: Device | No
 
 def _matched_keypoints(name: str, side: Side, rows: NDArray[np.intp] | None) -> NDArray[Any]:
     """Return these rows as (M, 4) keypoints, or all for None. Points get a scale of 0."""
-    if rows is not None and len(rows) and not 0 <= rows.min() <= rows.max() < len(side):
+    if rows is not None and len(rows) and rows.view(np.uintp).max() >= len(side):  # or negative
         stray = rows[(rows < 0) | (rows >= len(side))][0]
         raise ArgumentError(
             f"the matches refer to feature {stray} of {name}, which has {len(side)}; "

@@ -130,6 +130,7 @@ def test_few_random_or_degenerate_matches_give_no_model(estimator, model, case):
         ({"max_false_alarms": 0}, "max_false_alarms must be"),
         ({"max_false_alarms": np.nan}, "max_false_alarms must be"),
         ({"b": features(scatter(5))}, "feature 19 of b, which has 5"),
+        ({"matches": [[0, 0], [-1, 1]]}, "feature -1 of a"),
         ({"model": "essential"}, "needs cameras"),
         ({"cameras": (K, K)}, "cameras are for the essential model"),
         ({"model": "essential", "cameras": (K, np.ones((3, 3)))}, "a camera must be"),

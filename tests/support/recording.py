@@ -12,7 +12,7 @@ from siftgpu.extraction.plan import Density, PassPlan
 from siftgpu.extraction.stages.recording import Recording
 from siftgpu.features import Features, Matches
 from siftgpu.geometry.models import SAMPLE_SIZES, Criteria
-from siftgpu.geometry.ransac import record_search
+from siftgpu.geometry.ransac import record_search, record_upload
 from siftgpu.gpu.arrays import DeviceArray
 from siftgpu.gpu.commands import Commands, Dispatch, Flush
 from siftgpu.gpu.storage import Range
@@ -83,7 +83,7 @@ class Recorder:
             lists = matcher.record_matching(
                 commands, self, [pair], Rules(local_affine=True), commands
             )
-            arrays = lists.spans, lists.correspondences
+            arrays = lists.spans, record_upload(commands, self, lists.spans, lists.correspondences)
             record_search(commands, self, *arrays, list(SAMPLE_SIZES), Criteria())
             screening.record_screening(commands, self, [pair], Rules(), commands)
         return self

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from siftgpu import match, match_many, verify
+from siftgpu.geometry.models import Criteria, Problem
 from siftgpu.geometry.ransac import ORDINARY_SAMPLES
-from siftgpu.twoview.batches import VerifyBatch
+from siftgpu.twoview.batches import Given, VerifyBatch
+from siftgpu.twoview.verification import correspondences
 from tests.support.correspondences import H, lift, plane, project, rows_found
 from tests.support.views import features_at
 
@@ -48,6 +50,15 @@ def test_a_long_search_finds_one_inlier_in_twenty():
 def test_only_doubt_leads_to_a_second_submission(runs, count, true, max_samples, expected):
     verify(*plane(count, true), "homography", max_samples=max_samples)
     assert runs == expected
+
+
+def test_each_pair_of_an_uneven_batch_gets_all_its_correspondences(device):
+    counts, given = (40, 9000, 8, 257), []
+    for count in counts:
+        p, q = (np.pad(each, ((0, 0), (0, 2))) for each in plane(count, count, seed=count))
+        given.append(Given(correspondences(p, q, 0), Problem(("homography",))))
+    found = VerifyBatch(device, given, Criteria()).run()
+    assert tuple(each.fits["homography"].count for each in found) == counts
 
 
 def test_only_a_gpu_searches_long_by_default(device, runs):
