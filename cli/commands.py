@@ -14,11 +14,14 @@ NAMES = "colmap", "devices", "extract", "hloc", "match", "reconstruct", "view"  
 
 
 def group_of(names: Iterable[str]) -> click.Group:
+    commands = [import_module(f"{__package__}.{name}").command for name in names]
+    for command in commands:  # before a command's name, -h is SiftGPU's flag
+        command.context_settings["help_option_names"] = ["-h", "--help"]
     group = click.Group(
         "siftgpu",
-        [import_module(f"{__package__}.{name}").command for name in names],
+        commands,
         help="Find and match SIFT features on the GPU.",
-        context_settings={"max_content_width": 100, "help_option_names": ["-h", "--help"]},
+        context_settings={"max_content_width": 100},
         epilog="SiftGPU's own flags work too: siftgpu -i IMAGE -o FILE ... (see siftgpu -help).",
     )
     return click.version_option(__version__, message="%(prog)s %(version)s")(group)

@@ -66,6 +66,12 @@ def test_help_shows_the_commands_own_defaults(capsys, name, preset, most):
     assert f"Features (default: {preset})" in text and f"features (default: {most})" in text
 
 
+def test_the_short_flag_for_help_is_listed_only_where_it_gives_that_help(capsys):
+    for words in [], ["extract"], ["devices"]:
+        text = run(capsys, *words, "--help").out
+        assert ("-h, --help" in text) == (run(capsys, *words, "-h").out == text) == bool(words)
+
+
 def test_flags_override_the_preset_only_when_given(capsys):
     flags = ("--preset", "fast", "--max-features", "none", "--no-descriptors")
     assert run(capsys, "extract", "a.png", "-o", ".", *flags).status == 0
